@@ -1,0 +1,75 @@
+//! `cargo bench`: throughput and latency on a Redis of its own, beside that server's raw floor.
+//!
+//! `cargo bench -- WORD` runs only the groups whose name contains the word.
+
+mod latency;
+mod throughput;
+
+use jobs::{Client, Worker};
+use rig::Server;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// What every workload is given.
+struct Bench {
+    server: Server,
+    client: Client,
+}
+
+impl Bench {
+    fn flush(&self) {
+        self.server.run::<()>("FLUSHALL");
+    }
+
+    fn worker(&self) -> Worker {
+        Worker::new(self.client.clone()).queue("default")
+    }
+
+    /// The processor time that Redis has used.
+    fn redis_time(&self) -> Duration {
+        let seconds = |field| self.server.info::<f64>(field).expect("INFO has it");
+        Duration::from_secs_f64(seconds("used_cpu_sys") + seconds("used_cpu_user"))
+    }
+}
+
+/// Runs a worker for as long as `work` takes.
+async fn beside<T>(worker: Worker, work: impl Future<Output = T>) -> T {
+    let stop = CancellationToken::new();
+    let worker = tokio::spawn(worker.run_until(stop.clone().cancelled_owned()));
+    let result = work.await;
+    stop.cancel();
+    worker.await.expect("no panic").expect("the worker starts");
+    result
+}
+
+fn percentile(values: &mut [f64], part: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * part).round() as usize]
+}
+
+fn target(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let server = Server::start();
+    let bench = Bench { client: jobs::connect(server.url()).await?, server };
+    let version: String = bench.server.info("redis_version").unwrap_or_default();
+    println!(
+        "Redis {version} on loopback, no persistence, {} cores",
+        std::thread::available_parallelism()?
+    );
+    // As a task, like the code of a server: the main thread is not one of the runtime's own.
+    tokio::spawn(async move {
+        if "throughput".contains(&filter) {
+            throughput::run(&bench).await?;
+        }
+        if "latency".contains(&filter) {
+            latency::run(&bench).await?;
+        }
+        Ok(())
+    })
+    .await?
+}

@@ -1,0 +1,152 @@
+//! Jobs a second, as medians of rounds in which all workloads take turns.
+
+use crate::{Bench, beside, percentile, target};
+use jobs::{Call, Job, job};
+use std::time::{Duration, Instant};
+use tokio::task::JoinSet;
+
+const ROUNDS: usize = 5;
+const MANY: u64 = 200_000;
+const PIPELINE: u64 = 64;
+
+#[job]
+pub async fn noop(_number: u64, _text: String) {}
+
+pub fn text() -> String {
+    "0123456789abcdef".repeat(2)
+}
+
+/// One timed run.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub rate: f64,
+    pub redis_micros: f64,
+}
+
+async fn measure(
+    bench: &Bench,
+    count: u64,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Sample> {
+    let (redis_before, start) = (bench.redis_time(), Instant::now());
+    work.await?;
+    let rate = count as f64 / start.elapsed().as_secs_f64();
+    Ok(Sample {
+        rate,
+        redis_micros: (bench.redis_time() - redis_before).as_secs_f64() * 1e6 / count as f64,
+    })
+}
+
+/// Plain commands on one connection, `depth` to a round trip.
+async fn floor(
+    bench: &Bench,
+    command: &redis::Cmd,
+    count: u64,
+    depth: u64,
+) -> anyhow::Result<Sample> {
+    let mut connection =
+        redis::Client::open(bench.server.url())?.get_multiplexed_async_connection().await?;
+    let mut pipeline = redis::pipe();
+    (0..depth).for_each(|_| _ = pipeline.add_command(command.clone()));
+    measure(bench, count, async {
+        for _ in 0..count / depth {
+            pipeline.exec_async(&mut connection).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn enqueue_from(bench: &Bench, tasks: u64, count: u64) -> anyhow::Result<Sample> {
+    bench.flush();
+    let producer = move || async move {
+        for number in 0..count / tasks {
+            noop(number, text()).enqueue().await?;
+        }
+        jobs::Result::<()>::Ok(())
+    };
+    measure(bench, count, async {
+        let results = (0..tasks).map(|_| producer()).collect::<JoinSet<_>>().join_all().await;
+        Ok(results.into_iter().collect::<Result<(), _>>()?)
+    })
+    .await
+}
+
+/// Enqueues in bulk, then times a default worker from its start to the last acknowledgement.
+pub async fn fill_and_drain<J: Job>(
+    bench: &Bench,
+    count: u64,
+    call: impl Fn(u64) -> Call<J>,
+) -> anyhow::Result<[Sample; 2]> {
+    bench.flush();
+    let fill = measure(bench, count, async {
+        Ok(jobs::enqueue_all((0..count).map(call)).await.map(drop)?)
+    })
+    .await?;
+    let queue = bench.client.queue("default")?;
+    let drained = measure(bench, count, async {
+        while queue.stats().await?.succeeded < count {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    });
+    Ok([fill, beside(bench.worker(), drained).await?])
+}
+
+/// Prints one workload's row, and returns the median of its ratios to the same round's `base`.
+pub fn row(name: &str, samples: &[Sample], base: &[Sample]) -> f64 {
+    let of = |field: fn(&Sample) -> f64, part| {
+        percentile(&mut samples.iter().map(field).collect::<Vec<_>>(), part)
+    };
+    let ratio = percentile(
+        &mut samples.iter().zip(base).map(|(a, b)| a.rate / b.rate).collect::<Vec<_>>(),
+        0.5,
+    );
+    let [least, median, most] = [0.0, 0.5, 1.0].map(|part| of(|sample| sample.rate, part));
+    let redis = of(|sample| sample.redis_micros, 0.5);
+    println!(
+        "{name:36} {median:>8.0}/s ({least:>7.0} to {most:>7.0}) {ratio:>5.2} {redis:>6.1} µs"
+    );
+    ratio
+}
+
+pub async fn run(bench: &Bench) -> anyhow::Result<()> {
+    let (mut push, mut pop) = (redis::cmd("RPUSH"), redis::cmd("LPOP"));
+    push.arg("floor").arg(&[b'x'; 60][..]);
+    pop.arg("floor");
+    let mut samples = [(); 7].map(|()| Vec::new());
+    for _ in 0..ROUNDS {
+        bench.flush();
+        let raw = [
+            floor(bench, &push, 10_000, 1).await?,
+            floor(bench, &push, MANY, PIPELINE).await?,
+            floor(bench, &pop, MANY, PIPELINE).await?,
+        ];
+        let [bulk, drain] = fill_and_drain(bench, MANY, |number| noop(number, text())).await?;
+        let ours = [
+            enqueue_from(bench, 1, 10_000).await?,
+            enqueue_from(bench, 64, MANY / 2).await?,
+            bulk,
+            drain,
+        ];
+        samples.iter_mut().zip(raw.into_iter().chain(ours)).for_each(|(all, one)| all.push(one));
+    }
+
+    let [push_one, push, pop, one, tasks, bulk, drain] = &samples;
+    println!("\n{:36} median (spread), ratio to its floor, Redis CPU a job", "throughput");
+    row("floor: RPUSH, one by one", push_one, push_one);
+    row("floor: RPUSH, 64 deep", push, push);
+    row("floor: LPOP, 64 deep", pop, pop);
+    row("enqueue, one by one", one, push_one);
+    row("enqueue, 64 tasks", tasks, push);
+    row("enqueue, in bulk", bulk, push);
+    let ratio = row("drain, concurrency 100", drain, pop);
+    println!("drain at 0.25 of the floor or better: {}", target(ratio >= 0.25));
+
+    bench.flush();
+    let used = || bench.server.info::<f64>("used_memory").unwrap_or(0.0);
+    let before = used();
+    jobs::enqueue_all((0..MANY).map(|number| noop(number, text()))).await?;
+    println!("Redis bytes for a ready job: {:.0}", (used() - before) / MANY as f64);
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! Many calls at once.
+
+use crate::call::Draft;
+use crate::client::Unsent;
+use crate::store::{BATCH_BYTES, BATCH_JOBS};
+use crate::{Call, Handle, Job, Result};
+
+/// Enqueues every call, in order, and returns their handles.
+///
+/// The iterator is read and sent in chunks of at most 500 calls or 2 MiB, so the whole is not
+/// atomic: on an error, [`Error::accepted`](crate::Error::accepted) says how far it got.
+///
+/// ```
+/// #[jobs::job]
+/// async fn remind(user_id: u64) {}
+///
+/// # #[tokio::main] async fn main() -> jobs::Result {
+/// # jobs::connect("memory://").await?;
+/// let handles = jobs::enqueue_all((0..10_000).map(remind)).await?;
+/// assert_eq!(handles.len(), 10_000);
+/// # Ok(()) }
+/// ```
+pub async fn enqueue_all<J: Job>(
+    calls: impl IntoIterator<Item = Call<J>>,
+) -> Result<Vec<Handle<J>>> {
+    let mut calls = calls.into_iter().fuse();
+    let mut handles = Vec::new();
+    loop {
+        let mut chunk = Unsent::bulk(J::NAME, handles.len());
+        let mut bytes = 0;
+        let mut refused = None;
+        while chunk.len() < BATCH_JOBS && bytes < BATCH_BYTES && refused.is_none() {
+            match calls.next().map(|call| call.into_draft().and_then(Draft::address)) {
+                Some(Ok(addressed)) => {
+                    bytes += addressed.job.envelope.len();
+                    chunk.push(addressed);
+                }
+                Some(Err(error)) => refused = Some(error),
+                None => break,
+            }
+        }
+        if chunk.len() == 0 && refused.is_none() {
+            return Ok(handles);
+        }
+        handles.extend(chunk.send().await?.into_iter().map(Handle::typed));
+        if let Some(error) = refused {
+            return Err(Unsent::bulk(J::NAME, handles.len()).into_error(error));
+        }
+    }
+}

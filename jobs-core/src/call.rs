@@ -1,0 +1,184 @@
+//! A call of a job function, before it is enqueued.
+
+use crate::codec::{Envelope, Extras};
+use crate::job::Spec;
+use crate::store::{Due, MAX_DELAY, NewJob, Partition, Uid, millis};
+use crate::{Client, Error, ErrorKind, Handle, Job, Priority, Result};
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+/// What calling a job function returns: its arguments, and options for this one call.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// #[jobs::job]
+/// async fn greet(name: String) {}
+///
+/// # #[tokio::main] async fn main() -> jobs::Result {
+/// jobs::connect("memory://").await?;
+/// greet("Ada".into()).enqueue().await?;
+/// greet("Bob".into()).retries(1).enqueue_in(Duration::from_secs(60)).await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "calling a job only builds the call: add `.enqueue().await`"]
+pub struct Call<J> {
+    job: J,
+    options: Options,
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    client: Option<Client>,
+    queue: Option<String>,
+    priority: Option<Priority>,
+    pub(crate) start: Start,
+    pub(crate) extras: Extras,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Start {
+    #[default]
+    Now,
+    In(Duration),
+    At(SystemTime),
+}
+
+impl<J: Job> Call<J> {
+    /// A call with these arguments, such as those that [`Handle::args`] returns.
+    pub fn new(job: J) -> Self {
+        Self { job, options: Options::default() }
+    }
+
+    /// Uses this client instead of the one that `jobs::connect` made last.
+    pub fn on(mut self, client: &Client) -> Self {
+        self.options.client = Some(client.clone());
+        self
+    }
+
+    /// Sends this call to another queue. Workers serve it if the job lists it in `also_queues`,
+    /// or if they are told to.
+    pub fn queue(mut self, queue: impl Into<String>) -> Self {
+        self.options.queue = Some(queue.into());
+        self
+    }
+
+    /// Overrides the job's `priority`.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.options.priority = Some(priority);
+        self
+    }
+
+    /// Overrides the job's `retries`.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.options.extras.retries = Some(retries);
+        self
+    }
+
+    /// Overrides the job's `timeout`.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.options.extras.timeout = Some(millis(timeout));
+        self
+    }
+
+    /// Makes the job due `delay` after it is stored, for a call that is enqueued by something
+    /// else, such as [`enqueue_all`](crate::enqueue_all).
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.options.start = Start::In(delay);
+        self
+    }
+
+    /// Like [`delay`](Self::delay), with a time.
+    pub fn at(mut self, time: SystemTime) -> Self {
+        self.options.start = Start::At(time);
+        self
+    }
+
+    /// Stores the job. Once this returns `Ok`, the job runs at least once or ends on record.
+    ///
+    /// If the future is dropped, the job is either stored whole or not at all.
+    pub async fn enqueue(self) -> Result<Handle<J>> {
+        self.into_draft()?.enqueue().await.map(Handle::typed)
+    }
+
+    /// Stores the job, to start no sooner than `delay` from now on the store's clock. The longest
+    /// delay is 100 years.
+    pub async fn enqueue_in(self, delay: Duration) -> Result<Handle<J>> {
+        self.delay(delay).enqueue().await
+    }
+
+    /// Stores the job, to start no sooner than `time` on the store's clock. With a time in the
+    /// past it is ready at once.
+    pub async fn enqueue_at(self, time: SystemTime) -> Result<Handle<J>> {
+        self.at(time).enqueue().await
+    }
+
+    pub(crate) fn into_draft(self) -> Result<Draft> {
+        let envelope = Envelope::begin(&self.job).map_err(|error| {
+            Error::new(ErrorKind::Invalid, format!("cannot enqueue `{}`: {error}", J::NAME))
+        })?;
+        Ok(Draft { spec: J::SPEC, envelope, options: self.options })
+    }
+}
+
+impl<J: Job> fmt::Debug for Call<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("job", &J::NAME).finish_non_exhaustive()
+    }
+}
+
+/// A call whose arguments are encoded, so that its type no longer matters.
+pub(crate) struct Draft {
+    pub(crate) spec: &'static Spec,
+    envelope: Vec<u8>,
+    pub(crate) options: Options,
+}
+
+/// A job, checked and addressed.
+pub(crate) struct Addressed {
+    pub(crate) client: Client,
+    pub(crate) partition: Partition,
+    pub(crate) job: NewJob,
+}
+
+impl Draft {
+    pub(crate) async fn enqueue(self) -> Result<Handle> {
+        crate::client::send_one(self.spec.name, self.address()?).await
+    }
+
+    pub(crate) fn address(self) -> Result<Addressed> {
+        let name = self.spec.name;
+        self.check().map_err(|error| error.prefixed(format_args!("cannot enqueue `{name}`")))
+    }
+
+    fn check(self) -> Result<Addressed> {
+        let Self { spec, mut envelope, mut options } = self;
+        let client = options.client.map_or_else(Client::current, Ok)?;
+        let partition = client.partition(options.queue.as_deref().unwrap_or(spec.queue))?;
+        options.extras.version = Some(spec.version).filter(|&version| version != 1);
+        Envelope::finish(&mut envelope, &options.extras);
+        client.check_size("payload", envelope.len())?;
+        let id = Uid::for_job(options.priority.unwrap_or(spec.priority));
+        Ok(Addressed { client, partition, job: NewJob { id, envelope, due: options.start.due()? } })
+    }
+}
+
+impl Start {
+    pub(crate) fn due(self) -> Result<Due> {
+        let (due, delay) = match self {
+            Self::Now => return Ok(Due::In(0)),
+            Self::In(delay) => (Due::In(millis(delay)), delay),
+            Self::At(time) => {
+                let moment = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                let delay = time.duration_since(SystemTime::now()).unwrap_or_default();
+                (Due::At(moment.as_nanos().div_ceil(1_000_000) as u64), delay)
+            }
+        };
+        if delay > MAX_DELAY {
+            let years = delay.as_secs() / (MAX_DELAY.as_secs() / 100);
+            let message = format!("a delay of {years} years is over the limit of 100 years");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok(due)
+    }
+}

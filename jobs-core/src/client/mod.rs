@@ -1,0 +1,141 @@
+//! The client, and the way of a job from a caller to the store.
+
+mod current;
+mod outlet;
+mod unsent;
+
+pub(crate) use unsent::{Unsent, send_one};
+
+use crate::call::Start;
+use crate::codec::Arguments;
+use crate::registry::Registry;
+use crate::runtime_local::RuntimeLocal;
+use crate::store::{Backend, Partition};
+use crate::text::{Printable, suggest};
+use crate::{Error, ErrorKind, Handle, Job, JobId, Queue, QueueStats, Result};
+use outlet::Outlet;
+use parking_lot::Mutex;
+use std::time::{Duration, SystemTime};
+use std::{collections::HashMap, fmt, sync::Arc};
+use tokio::sync::Semaphore;
+
+/// The most bytes of jobs that a client holds on their way to the store. Further callers wait.
+const BUFFER_BYTES: usize = 32 << 20;
+
+/// A connection to a store, from `jobs::connect`. Clones are cheap and share it.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    store: Arc<dyn Backend>,
+    options: ClientOptions,
+    buffer: Arc<Semaphore>,
+    outlets: RuntimeLocal<Arc<Outlets>>,
+}
+
+type Outlets = Mutex<HashMap<Partition, Arc<Outlet>>>;
+
+/// The options of a client that do not depend on its store.
+#[derive(Clone)]
+pub struct ClientOptions {
+    /// The most bytes in one payload or result.
+    pub max_payload: usize,
+    /// How long an enqueue keeps trying.
+    pub enqueue_timeout: Duration,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self { max_payload: 1 << 20, enqueue_timeout: Duration::from_secs(10) }
+    }
+}
+
+impl Client {
+    #[doc(hidden)]
+    pub fn new(store: Arc<dyn Backend>, options: ClientOptions) -> Self {
+        let buffer = Arc::new(Semaphore::new(BUFFER_BYTES));
+        Self(Arc::new(Inner { store, options, buffer, outlets: RuntimeLocal::default() }))
+    }
+
+    /// A handle on the job with this id, which may come from another process.
+    pub fn handle<J: Job>(&self, id: JobId) -> Handle<J> {
+        self.job(id).typed()
+    }
+
+    /// Like [`handle`](Self::handle), for a job of any type.
+    pub fn job(&self, id: JobId) -> Handle {
+        Handle::new(self.clone(), id)
+    }
+
+    /// The queue with this name, which need not have been used yet.
+    pub fn queue(&self, name: &str) -> Result<Queue> {
+        Ok(Queue { client: self.clone(), partition: self.partition(name)? })
+    }
+
+    /// Counts the jobs of every queue that has been used, in order of name.
+    pub async fn stats(&self) -> Result<Vec<QueueStats>> {
+        let partitions = self.store().partitions().await?;
+        let stats = partitions.iter().map(|partition| self.store().stats(partition));
+        Ok(futures_util::future::try_join_all(stats).await?)
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> &Arc<dyn Backend> {
+        &self.0.store
+    }
+
+    pub(crate) fn partition(&self, queue: &str) -> Result<Partition> {
+        Partition::of(queue)
+    }
+
+    pub(crate) fn check_size(&self, what: &str, size: usize) -> Result {
+        let limit = self.0.options.max_payload;
+        if size <= limit {
+            return Ok(());
+        }
+        let message = format!(
+            "its {what} is {size} bytes, over the limit of {limit}. Store the data elsewhere and \
+             pass a reference to it, or raise `Connect::max_payload`"
+        );
+        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn outlet(&self, partition: &Partition) -> Arc<Outlet> {
+        let outlets = self.0.outlets.get_or_default();
+        let new = || Arc::new(Outlet::new(self.store().clone(), partition.clone()));
+        outlets.lock().entry(partition.clone()).or_insert_with(new).clone()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.store().address()).finish()
+    }
+}
+
+/// Checks a JSON object against the types of the linked job `name`, and returns the enqueue of it.
+pub fn enqueue_json(
+    name: &str,
+    json: &str,
+    delay: Option<Duration>,
+    time: Option<SystemTime>,
+) -> Result<impl Future<Output = Result<Handle>> + use<>> {
+    let declaration = Registry::linked()?.declaration(name)?;
+    let invalid = |cause| Error::new(ErrorKind::Invalid, format!("{name}: {cause}"));
+    let object = serde_json::from_str(json).map_err(|error| {
+        invalid(format!("the arguments must be a JSON object with a field for each: {error}"))
+    })?;
+    let arguments = Arguments::from_json(&object);
+    let known = declaration.spec.arguments;
+    if let Some(unknown) = arguments.unknown(known) {
+        let hint = suggest(unknown, known.iter().copied());
+        return Err(invalid(format!("no argument is named `{}`; {hint}", Printable(unknown))));
+    }
+    let mut draft = (declaration.draft)(&arguments)?;
+    draft.options.start = delay.map(Start::In).or(time.map(Start::At)).unwrap_or_default();
+    Ok(draft.enqueue())
+}

@@ -1,0 +1,241 @@
+//! Coalesces concurrent enqueues: what gathers during one round trip goes in the next.
+//!
+//! Batches are sent by a task of their own, so a caller that is dropped cannot tear one.
+
+use crate::backoff::reconnect_pause;
+use crate::store::{
+    Admission, BATCH_BYTES, BATCH_JOBS, Backend, Batch, Fault, NewJob, Origin, Partition, Receipt,
+    StoreError, Uid,
+};
+use parking_lot::Mutex;
+use std::{collections::VecDeque, sync::Arc};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// The way into one partition, from one runtime.
+pub(super) struct Outlet {
+    store: Arc<dyn Backend>,
+    partition: Partition,
+    state: Mutex<State>,
+}
+
+struct State {
+    queue: VecDeque<Waiter>,
+    /// The receipt of the last batch. The sending task takes it, so `None` means that one runs.
+    last: Option<Receipt>,
+    /// Why the store is failing, for callers that time out.
+    trouble: Option<StoreError>,
+}
+
+/// One caller's jobs, which stay together.
+pub(super) struct Parcel {
+    pub(super) jobs: Vec<NewJob>,
+    bytes: usize,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    doubt: Option<Doubt>,
+    /// The caller timed out, and took the doubt with it.
+    gave_up: bool,
+}
+
+/// Where to ask whether jobs that were sent and not confirmed are stored.
+#[derive(Clone, Copy)]
+pub(super) struct Doubt {
+    pub(super) receipt: Receipt,
+    /// The place of the parcel's first job in the batch.
+    pub(super) offset: usize,
+    pub(super) sent: Instant,
+}
+
+pub(super) type Delivery = Result<Vec<Admission>, (StoreError, Option<Doubt>)>;
+
+struct Waiter {
+    parcel: Arc<Parcel>,
+    reply: oneshot::Sender<Delivery>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Parcel {
+    pub(super) fn new(jobs: Vec<NewJob>) -> Arc<Self> {
+        let bytes = jobs.iter().map(|job| job.envelope.len()).sum();
+        Arc::new(Self { jobs, bytes, progress: Mutex::default() })
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn weight(&self) -> usize {
+        self.bytes + 256 * self.jobs.len()
+    }
+}
+
+fn new_producer() -> Receipt {
+    Receipt { producer: Uid::fresh(), number: 0 }
+}
+
+impl Outlet {
+    pub(super) fn new(store: Arc<dyn Backend>, partition: Partition) -> Self {
+        let state = State { queue: VecDeque::new(), last: Some(new_producer()), trouble: None };
+        Self { store, partition, state: Mutex::new(state) }
+    }
+
+    pub(super) async fn deliver(
+        self: Arc<Self>,
+        parcel: &Arc<Parcel>,
+        room: OwnedSemaphorePermit,
+        deadline: Instant,
+    ) -> Delivery {
+        let (reply, mut answer) = oneshot::channel();
+        let idle = {
+            let mut state = self.state.lock();
+            state.queue.push_back(Waiter { parcel: parcel.clone(), reply, _room: room });
+            state.last.take()
+        };
+        if let Some(last) = idle {
+            tokio::spawn(self.clone().drain(last));
+        }
+        if let Ok(Ok(delivery)) = timeout_at(deadline, &mut answer).await {
+            return delivery;
+        }
+        // The sender takes this lock too, so the parcel is either in doubt by now or never sent.
+        let doubt = {
+            let mut progress = parcel.progress.lock();
+            answer.close();
+            if let Ok(delivery) = answer.try_recv() {
+                return delivery;
+            }
+            progress.gave_up = true;
+            progress.doubt
+        };
+        Err((self.timed_out(), doubt))
+    }
+
+    pub(super) fn timed_out(&self) -> StoreError {
+        let cause = self.state.lock().trouble.as_ref().map_or_else(
+            || format!("{} has not answered", self.store.address()),
+            ToString::to_string,
+        );
+        StoreError::new(Fault::Unreachable, format!("timed out: {cause}"))
+    }
+
+    async fn drain(self: Arc<Self>, mut receipt: Receipt) {
+        let mut failures = 0;
+        while let Some(waiters) = self.next_batch(&mut receipt) {
+            match self.send(&waiters, receipt).await {
+                (Err(error), false) if error.fault == Fault::Unreachable => {
+                    self.put_back(waiters);
+                    self.await_store(&mut failures).await;
+                }
+                (answer, in_doubt) => {
+                    failures = 0;
+                    // Whoever is left in doubt will ask for this receipt, so it must stay the last.
+                    if answer_all(waiters, answer, in_doubt) {
+                        receipt = new_producer();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes the next batch and advances `receipt` to it, or marks the outlet idle.
+    fn next_batch(&self, receipt: &mut Receipt) -> Option<Vec<Waiter>> {
+        let mut state = self.state.lock();
+        let next = Receipt { number: receipt.number + 1, ..*receipt };
+        let sent = Instant::now();
+        let (mut waiters, mut jobs, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(waiter) = state.queue.pop_front_if(|Waiter { parcel, .. }| {
+            jobs == 0
+                || (jobs + parcel.jobs.len() <= BATCH_JOBS && bytes + parcel.bytes <= BATCH_BYTES)
+        }) {
+            let mut progress = waiter.parcel.progress.lock();
+            if !waiter.reply.is_closed() {
+                progress.doubt = Some(Doubt { receipt: next, offset: jobs, sent });
+                drop(progress);
+                jobs += waiter.parcel.jobs.len();
+                bytes += waiter.parcel.bytes;
+                waiters.push(waiter);
+            }
+        }
+        if waiters.is_empty() {
+            state.last = Some(*receipt);
+            return None;
+        }
+        *receipt = next;
+        Some(waiters)
+    }
+
+    /// Sends a batch. Once it may have arrived, sends it again for as long as anyone waits for the
+    /// answer. Also returns whether a copy may have arrived.
+    async fn send(
+        &self,
+        waiters: &[Waiter],
+        receipt: Receipt,
+    ) -> (Result<Vec<Admission>, StoreError>, bool) {
+        let jobs = waiters.iter().flat_map(|waiter| &waiter.parcel.jobs).collect();
+        let batch = Batch { origin: Origin::Producer(receipt), jobs };
+        let (mut in_doubt, mut failures) = (false, 0);
+        loop {
+            let answer = self.store.enqueue(&self.partition, &batch).await;
+            self.state.lock().trouble = answer.as_ref().err().cloned();
+            let Err(error) = &answer else { return (answer, false) };
+            in_doubt |= matches!(error.fault, Fault::Unconfirmed | Fault::Broken);
+            let passing = matches!(error.fault, Fault::Unconfirmed | Fault::Unreachable);
+            if !(in_doubt && passing) || waiters.iter().all(|waiter| waiter.reply.is_closed()) {
+                return (answer, in_doubt);
+            }
+            failures += 1;
+            sleep(reconnect_pause(failures)).await;
+        }
+    }
+
+    fn put_back(&self, waiters: Vec<Waiter>) {
+        let mut state = self.state.lock();
+        for waiter in waiters.into_iter().rev() {
+            waiter.parcel.progress.lock().doubt = None;
+            state.queue.push_front(waiter);
+        }
+    }
+
+    /// Waits out an outage with pings, so that callers who time out meanwhile are in no doubt.
+    async fn await_store(&self, failures: &mut u32) {
+        loop {
+            *failures += 1;
+            sleep(reconnect_pause(*failures)).await;
+            let answer = self.store.ping(&self.partition).await;
+            let mut state = self.state.lock();
+            state.queue.retain(|waiter| !waiter.reply.is_closed());
+            match answer {
+                Err(error) if error.fault != Fault::Refused && !state.queue.is_empty() => {
+                    state.trouble = Some(error);
+                }
+                _ => return,
+            }
+        }
+    }
+}
+
+/// Gives each caller its part of the answer. Returns whether any is left in doubt.
+fn answer_all(
+    waiters: Vec<Waiter>,
+    answer: Result<Vec<Admission>, StoreError>,
+    in_doubt: bool,
+) -> bool {
+    let (mut offset, mut doubts) = (0, in_doubt);
+    for Waiter { parcel, reply, .. } in waiters {
+        let progress = parcel.progress.lock();
+        let mine = offset..offset + parcel.jobs.len();
+        offset = mine.end;
+        doubts |= progress.gave_up;
+        let delivery = match answer.as_ref().map(|all| all.get(mine)) {
+            Ok(Some(mine)) => Ok(mine.to_vec()),
+            // A caller in doubt asked first, and so ruled the batch out.
+            Ok(None) => {
+                Err((StoreError::new(Fault::Unreachable, "the store answered too late"), None))
+            }
+            Err(error) => Err((error.clone(), progress.doubt.filter(|_| in_doubt))),
+        };
+        reply.send(delivery).ok();
+    }
+    doubts
+}

@@ -1,0 +1,141 @@
+//! A job's arguments, written and read one by one so that an error can name the culprit.
+
+use super::scan;
+use crate::text::{Printable, shorten};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use std::{collections::BTreeMap, fmt};
+
+/// A type that can travel with a job: anything that is `Serialize + DeserializeOwned`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored with a job",
+    label = "this type is not serialisable",
+    note = "derive `serde::Serialize` and `serde::Deserialize` for it",
+    note = "or, if the worker should supply it, take it by reference and call `Worker::provide`"
+)]
+pub trait Argument: Sized {
+    #[doc(hidden)]
+    fn encode(&self, out: &mut Vec<u8>) -> Result<(), String>;
+    #[doc(hidden)]
+    fn decode(value: Value<'_>) -> Result<Self, String>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Argument for T {
+    fn encode(&self, out: &mut Vec<u8>) -> Result<(), String> {
+        super::encode(self, out)
+    }
+
+    fn decode(value: Value<'_>) -> Result<Self, String> {
+        match value {
+            Value::Packed(bytes) => super::decode_scanned(bytes),
+            Value::Json(text) => serde_json::from_str(text).map_err(|error| {
+                // The position is within this one value, which would mislead.
+                let position = format!(" at line {} column {}", error.line(), error.column());
+                error.to_string().replace(&position, "")
+            }),
+        }
+    }
+}
+
+/// One argument, not yet decoded.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Packed(&'a [u8]),
+    Json(&'a str),
+}
+
+/// Why a call's arguments could not be written or read.
+#[derive(Debug)]
+pub struct ArgumentError(String);
+
+impl ArgumentError {
+    fn in_argument(name: &str, cause: &str) -> Self {
+        let message = format!("argument `{}`: {}", Printable(name), Printable(cause));
+        Self(shorten(message, 1000))
+    }
+
+    pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl fmt::Display for ArgumentError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Writes the map of a call's arguments.
+pub struct ArgumentWriter(pub(super) Vec<u8>);
+
+impl ArgumentWriter {
+    /// Says how many arguments follow.
+    pub fn begin(&mut self, count: u32) {
+        rmp::encode::write_map_len(&mut self.0, count).expect("a Vec takes any write");
+    }
+
+    /// Writes one. The macro names `encode` itself, which puts a type error on the user's type.
+    pub fn put<T>(
+        &mut self,
+        name: &str,
+        value: &T,
+        encode: fn(&T, &mut Vec<u8>) -> Result<(), String>,
+    ) -> Result<(), ArgumentError> {
+        self.text(name);
+        encode(value, &mut self.0).map_err(|cause| ArgumentError::in_argument(name, &cause))
+    }
+
+    pub(super) fn text(&mut self, text: &str) {
+        rmp::encode::write_str(&mut self.0, text).expect("a Vec takes any write");
+    }
+}
+
+type Decode<T> = fn(Value<'_>) -> Result<T, String>;
+
+/// A call's arguments by name, from the store or from the command line.
+pub struct Arguments<'a>(Vec<(&'a str, Value<'a>)>);
+
+impl<'a> Arguments<'a> {
+    pub(super) fn scan(input: &mut &'a [u8]) -> Result<Self, ArgumentError> {
+        let not_named = || ArgumentError::malformed("the arguments are not a map of names");
+        let count = rmp::decode::read_map_len(input).map_err(|_| not_named())?;
+        let entry = |_| {
+            let name = scan::text(input).ok_or_else(not_named)?;
+            let value = scan::value(input).map_err(|why| ArgumentError::in_argument(name, why))?;
+            Ok((name, Value::Packed(value)))
+        };
+        (0..count).map(entry).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn from_json(object: &'a BTreeMap<String, &RawValue>) -> Self {
+        Self(object.iter().map(|(name, raw)| (name.as_str(), Value::Json(raw.get()))).collect())
+    }
+
+    /// The first argument that is none of `known`.
+    pub(crate) fn unknown(&self, known: &[&str]) -> Option<&'a str> {
+        self.0.iter().map(|(name, _)| *name).find(|name| !known.contains(name))
+    }
+
+    /// Reads the argument stored under the first of `names` that is present, if any is.
+    pub fn optional<T>(
+        &self,
+        names: &[&str],
+        decode: Decode<T>,
+    ) -> Result<Option<T>, ArgumentError> {
+        let found = names.iter().find_map(|name| self.0.iter().find(|(stored, _)| stored == name));
+        let read = |&(name, value): &(&str, Value<'_>)| {
+            decode(value).map_err(|cause| ArgumentError::in_argument(name, &cause))
+        };
+        found.map(read).transpose()
+    }
+
+    /// Reads an argument. A missing one is read as nil, which suits an `Option` under any alias.
+    pub fn required<T>(&self, names: &[&str], decode: Decode<T>) -> Result<T, ArgumentError> {
+        match self.optional(names, decode)? {
+            Some(value) => Ok(value),
+            None => decode(Value::Json("null"))
+                .map_err(|_| ArgumentError::in_argument(names[0], "it is missing")),
+        }
+    }
+}

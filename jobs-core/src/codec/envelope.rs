@@ -1,0 +1,81 @@
+//! The envelope: the job's name, the map of its arguments, and a map of extras if there are any.
+
+use super::{ArgumentError, ArgumentWriter, Arguments, scan};
+use crate::Job;
+use serde::{Deserialize, Serialize};
+
+/// The longest job or argument name. The macro refuses longer ones, so they can only be garbage.
+const MAX_NAME: usize = 200;
+
+/// What one call says beyond its arguments.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// The payload's version, unless it is 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retries: Option<u32>,
+    /// In milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) timeout: Option<u64>,
+}
+
+pub(crate) struct Envelope<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) arguments: Arguments<'a>,
+    pub(crate) extras: Extras,
+}
+
+impl<'a> Envelope<'a> {
+    /// An envelope without extras.
+    pub(crate) fn begin<J: Job>(job: &J) -> Result<Vec<u8>, ArgumentError> {
+        let mut writer = ArgumentWriter(Vec::with_capacity(128));
+        writer.text(J::NAME);
+        job.write(&mut writer)?;
+        Ok(writer.0)
+    }
+
+    pub(crate) fn finish(envelope: &mut Vec<u8>, extras: &Extras) {
+        if *extras != Extras::default() {
+            super::encode(extras, envelope).expect("extras are flat numbers and text");
+        }
+    }
+
+    /// Reads only the job's name.
+    pub(crate) fn name(bytes: &'a [u8]) -> Result<&'a str, ArgumentError> {
+        Self::take_name(&mut &*bytes)
+    }
+
+    pub(crate) fn parse(mut bytes: &'a [u8]) -> Result<Self, ArgumentError> {
+        let name = Self::take_name(&mut bytes)?;
+        let arguments = Arguments::scan(&mut bytes)?;
+        let extras = match bytes {
+            [] => Extras::default(),
+            _ => super::decode(bytes).map_err(|cause| {
+                ArgumentError::malformed(format_args!("the extras are damaged: {cause}"))
+            })?,
+        };
+        Ok(Self { name, arguments, extras })
+    }
+
+    /// The first argument that is none of `known`; an error if no build could know it.
+    pub(crate) fn unknown_argument(
+        &self,
+        known: &[&str],
+    ) -> Result<Option<&'a str>, ArgumentError> {
+        match self.arguments.unknown(known) {
+            Some(name) if name.len() > MAX_NAME => {
+                Err(ArgumentError::malformed("an argument's name is over 200 bytes long"))
+            }
+            unknown => Ok(unknown),
+        }
+    }
+
+    fn take_name(input: &mut &'a [u8]) -> Result<&'a str, ArgumentError> {
+        let plausible = |name: &&str| {
+            (1..=MAX_NAME).contains(&name.len()) && !name.bytes().any(|b| b.is_ascii_control())
+        };
+        let name = scan::text(input).filter(plausible);
+        name.ok_or_else(|| ArgumentError::malformed("it does not start with a job's name"))
+    }
+}

@@ -1,0 +1,31 @@
+//! A call as bytes: MessagePack, with arguments stored by name.
+
+mod arguments;
+mod envelope;
+mod scan;
+
+pub use arguments::{Argument, ArgumentError, ArgumentWriter, Arguments};
+pub(crate) use envelope::{Envelope, Extras};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Structs are maps, so that they can gain fields. The human-readable forms are the ones that
+/// survive `flatten` and `untagged`.
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<(), String> {
+    let start = out.len();
+    let mut serializer =
+        rmp_serde::Serializer::new(&mut *out).with_struct_map().with_human_readable();
+    value.serialize(&mut serializer).map_err(|error| error.to_string())?;
+    // What a worker would refuse is refused here, where the caller can still be told.
+    scan::value(&mut &out[start..]).map(drop).map_err(String::from)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
+    decode_scanned(scan::value(&mut bytes)?)
+}
+
+/// Decoding recurses, so `bytes` must have passed the scan that bounds its depth.
+fn decode_scanned<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+    T::deserialize(&mut deserializer).map_err(|error| error.to_string())
+}

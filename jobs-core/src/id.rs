@@ -1,0 +1,184 @@
+//! How jobs and partitions are named.
+
+use crate::{Error, ErrorKind, Priority, Result, text::Printable};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::{fmt, str::FromStr, sync::Arc};
+use uuid::Uuid;
+
+/// Sixteen bytes made by the client, rising within a process and not guessable.
+///
+/// The last two bits of a job's uid are its priority, so a store can put the job on the right list
+/// knowing nothing else about it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(pub [u8; 16]);
+
+impl Uid {
+    /// A uid that no other process has made.
+    pub fn fresh() -> Self {
+        Self(Uuid::now_v7().into_bytes())
+    }
+
+    /// A fresh uid for a job.
+    pub fn for_job(priority: Priority) -> Self {
+        let mut uid = Self::fresh();
+        uid.0[15] = (uid.0[15] & !3) | priority as u8;
+        uid
+    }
+
+    /// The priority of the job that this names.
+    pub fn priority(self) -> Priority {
+        Priority::ALL[usize::from(self.0[15] & 3)]
+    }
+}
+
+impl fmt::Debug for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Uuid::from_bytes(self.0).simple().fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Uid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        serde_bytes::deserialize(deserializer).map(Self)
+    }
+}
+
+/// One shard of one queue: the unit that a store changes atomically.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    queue: Arc<str>,
+    shard: u16,
+}
+
+impl Partition {
+    /// The first shard of `queue`.
+    pub fn of(queue: &str) -> Result<Self> {
+        check_name("queue", queue)?;
+        Ok(Self { queue: queue.into(), shard: 0 })
+    }
+
+    /// The queue's name.
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.queue, self.shard)
+    }
+}
+
+impl FromStr for Partition {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.rsplit_once('.').and_then(|(queue, n)| Some((queue, n.parse().ok()?)));
+        let (queue, shard) = parts.ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("`{}` names no shard", Printable(text)))
+        })?;
+        Ok(Self { shard, ..Self::of(queue)? })
+    }
+}
+
+/// Queue names and namespaces end up in keys and URLs, so their alphabet is small.
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    let name = Printable(name);
+    let rule = "use 1 to 64 ASCII letters, digits, `_`, `-` or `.`";
+    Err(Error::new(ErrorKind::Invalid, format!("`{name}` is not a valid {what} name: {rule}")))
+}
+
+/// Names one job, wherever it is. Its text is safe in a URL, and parses back.
+///
+/// ```
+/// let id: jobs::JobId = "mail.0.019b56d2c1f07c3a8e51b0d6a4f2c97e".parse()?;
+/// assert_eq!(id.queue(), "mail");
+/// # jobs::Result::<()>::Ok(())
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId {
+    pub(crate) partition: Partition,
+    pub(crate) uid: Uid,
+}
+
+impl JobId {
+    #[doc(hidden)]
+    pub fn new(partition: Partition, uid: Uid) -> Self {
+        Self { partition, uid }
+    }
+
+    /// The queue that the job was sent to.
+    pub fn queue(&self) -> &str {
+        self.partition.queue()
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.partition, self.uid)
+    }
+}
+
+impl fmt::Debug for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parsed = text.trim().rsplit_once('.').and_then(|(partition, uid)| {
+            Some(Self::new(partition.parse().ok()?, Uid(Uuid::try_parse(uid).ok()?.into_bytes())))
+        });
+        parsed.ok_or_else(|| {
+            let form = "an id is a queue, a shard and 32 hexadecimal digits, joined by dots";
+            Error::new(ErrorKind::Invalid, format!("`{}` is not a job id: {form}", Printable(text)))
+        })
+    }
+}
+
+impl Serialize for JobId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for JobId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_survives_its_text() {
+        for priority in Priority::ALL {
+            let id = JobId::new(Partition::of("eu.mail-2").unwrap(), Uid::for_job(priority));
+            assert_eq!(format!(" {id}\r\n").parse::<JobId>().unwrap(), id);
+            assert_eq!(id.uid.priority(), priority);
+        }
+    }
+
+    #[test]
+    fn text_that_could_escape_a_key_is_refused() {
+        for queue in ["", "a}b", "a b", "a:b", &"q".repeat(65)] {
+            assert!(Partition::of(queue).is_err(), "{queue}");
+            assert!(format!("{queue}.0.{}", Uid::fresh()).parse::<JobId>().is_err(), "{queue}");
+        }
+    }
+}

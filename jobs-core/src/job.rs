@@ -1,0 +1,110 @@
+//! What `#[job]` says about a function.
+
+use crate::backoff::Backoff;
+use crate::codec::{ArgumentError, ArgumentWriter, Arguments};
+use serde::Serialize;
+use std::time::Duration;
+
+/// A job and one set of its arguments. `#[job]` implements this for a struct that has the
+/// function's name, and its owned parameters as fields. Do not implement it by hand.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a job", label = "expected a `#[job]`")]
+pub trait Job: Sized + Send + 'static {
+    /// What the handler returns when it succeeds.
+    type Output;
+
+    /// The name that the job is stored under.
+    const NAME: &'static str = Self::SPEC.name;
+
+    #[doc(hidden)]
+    const SPEC: &'static Spec;
+
+    #[doc(hidden)]
+    fn write(&self, writer: &mut ArgumentWriter) -> Result<(), ArgumentError>;
+
+    #[doc(hidden)]
+    fn read(arguments: &Arguments<'_>) -> Result<Self, ArgumentError>;
+}
+
+/// Which ready job of a queue starts first. Within a priority, the one that was ready first does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    /// Before everything else.
+    Critical,
+    /// Before normal jobs.
+    High,
+    /// The default.
+    #[default]
+    Normal,
+    /// Only when nothing else is ready.
+    Low,
+}
+
+impl Priority {
+    #[doc(hidden)]
+    pub const ALL: [Self; 4] = [Self::Critical, Self::High, Self::Normal, Self::Low];
+}
+
+/// The options of `#[job]`, checked by the macro.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Spec {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    /// The function's path, for messages.
+    pub path: &'static str,
+    /// Every argument name that is not unknown: current ones, their aliases, and retired ones.
+    pub arguments: &'static [&'static str],
+    pub version: u32,
+    pub queue: &'static str,
+    pub also_queues: &'static [&'static str],
+    pub priority: Priority,
+    pub retries: u32,
+    pub backoff: Backoff,
+    pub timeout: Option<Duration>,
+    pub keep: Option<Duration>,
+    pub per_worker: Option<usize>,
+}
+
+impl Spec {
+    /// What a bare `#[job]` means.
+    pub const DEFAULT: Self = Self {
+        name: "",
+        aliases: &[],
+        path: "",
+        arguments: &[],
+        version: 1,
+        queue: "default",
+        also_queues: &[],
+        priority: Priority::Normal,
+        retries: 20,
+        backoff: Backoff::Exponential,
+        timeout: Some(Duration::from_hours(1)),
+        keep: None,
+        per_worker: None,
+    };
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+
+    pub(crate) fn queues(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.queue).chain(self.also_queues.iter().copied())
+    }
+}
+
+/// Stands in for a job that `#[job]` refused, in a program that will not be built.
+pub enum Mistaken {}
+
+impl Job for Mistaken {
+    type Output = ();
+    const SPEC: &'static Spec = &Spec::DEFAULT;
+
+    fn write(&self, _: &mut ArgumentWriter) -> Result<(), ArgumentError> {
+        match *self {}
+    }
+
+    fn read(_: &Arguments<'_>) -> Result<Self, ArgumentError> {
+        Err(ArgumentError::malformed("this is not a job"))
+    }
+}

@@ -1,0 +1,53 @@
+//! The parts of typed-jobs that know nothing of Redis: jobs and their encoding, the client, the
+//! worker, the store traits and the memory store. Applications depend on `typed-jobs` instead.
+
+mod backoff;
+mod bulk;
+mod call;
+mod client;
+mod codec;
+mod context;
+mod error;
+mod handle;
+mod handler;
+mod id;
+mod job;
+mod memory;
+mod queue;
+mod registry;
+mod runtime_local;
+mod steer;
+pub mod store;
+mod text;
+mod worker;
+
+pub use bulk::enqueue_all;
+pub use call::Call;
+pub use client::Client;
+pub use codec::Argument;
+pub use context::Context;
+pub use error::{Error, ErrorKind, Result, Stored};
+pub use handle::Handle;
+pub use id::JobId;
+pub use job::{Job, Priority};
+pub use queue::{Queue, QueueSettings, QueueStats};
+pub use steer::{permanent, retry_in, snooze};
+pub use store::admin::{Failure, JobInfo, State};
+pub use worker::Worker;
+
+/// What the macros and the sibling crates use. Not covered by the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::backoff::Backoff;
+    pub use crate::client::{ClientOptions, enqueue_json};
+    pub use crate::codec::{ArgumentError, ArgumentWriter, Arguments};
+    pub use crate::error::{BoxError, describe};
+    pub use crate::handler::*;
+    pub use crate::id::check_name;
+    pub use crate::job::{Mistaken, Spec};
+    pub use crate::memory::MemoryStore;
+    pub use crate::registry::{Declaration, Handler};
+    pub use crate::runtime_local::RuntimeLocal;
+    pub use crate::text::Printable;
+    pub use inventory;
+}

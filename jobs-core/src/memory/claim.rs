@@ -1,0 +1,130 @@
+//! The exchange: settles, makes due jobs ready, and claims.
+
+use super::state::{Place, Shard};
+use crate::store::{
+    BATCH_BYTES, BATCH_JOBS, Claimed, Demand, Exchange, Exchanged, Outlook, SHELVES_SHOWN, Uid,
+};
+use std::collections::hash_map::Entry;
+
+/// What a claim has taken, and what it may still look at.
+struct Taking {
+    taken: Vec<Uid>,
+    count: usize,
+    visits: usize,
+    bytes: usize,
+    largest: usize,
+}
+
+impl Taking {
+    fn wanted(&self) -> usize {
+        (self.count - self.taken.len()).min(self.visits).min(self.bytes.div_ceil(self.largest))
+    }
+}
+
+impl Shard {
+    pub(super) fn exchange(&mut self, request: &Exchange) -> Exchanged {
+        request.settle.iter().for_each(|settlement| self.settle(request.run, settlement));
+        self.promote();
+        let lost = !self.has_lease(request.run);
+        let demand = request.demand.as_ref().filter(|_| !lost);
+        let ids = demand.map(|demand| self.claim(request.run, demand)).unwrap_or_default();
+        let jobs: Vec<_> = ids.into_iter().map(|id| self.describe(id)).collect();
+        self.commit();
+        let outlook = self.outlook();
+        self.listed = true;
+        self.marker = outlook.ready
+            || (!outlook.shelves.is_empty() && (self.news || !jobs.is_empty()))
+            || (lost && outlook.next_due.is_some());
+        Exchanged { lost, jobs, outlook, losses: self.losses.clone() }
+    }
+
+    pub(super) fn outlook(&self) -> Outlook {
+        Outlook {
+            now: self.now,
+            ready: self.ready.iter().any(|list| !list.is_empty()),
+            next_due: self.scheduled.first().map(|&(due, _)| due),
+            shelves: fastrand::choose_multiple(self.shelves.keys().cloned(), SHELVES_SHOWN)
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    fn describe(&self, id: Uid) -> Claimed {
+        let job = &self.jobs[&id];
+        let (envelope, scheduled_for) = (job.envelope.clone(), job.scheduled_for);
+        Claimed { id, envelope, scheduled_for, failures: job.failures, crashes: job.crashes }
+    }
+
+    fn promote(&mut self) {
+        for _ in 0..BATCH_JOBS {
+            let Some(&(_, id)) = self.scheduled.first().filter(|(due, _)| *due <= self.now) else {
+                break;
+            };
+            self.scheduled.pop_first();
+            self.offer(id, false);
+        }
+    }
+
+    fn claim(&mut self, run: Uid, demand: &Demand) -> Vec<Uid> {
+        let last = self.lanes.entry((run, demand.claim.lane)).or_default();
+        if *last >= demand.claim.number {
+            return self.held.get(&(run, demand.claim)).cloned().unwrap_or_default();
+        }
+        *last = demand.claim.number;
+        let ids = self.take(demand);
+        if !ids.is_empty() {
+            self.held.insert((run, demand.claim), ids.clone());
+        }
+        ids
+    }
+
+    fn take(&mut self, demand: &Demand) -> Vec<Uid> {
+        let mut taking = Taking {
+            taken: Vec::new(),
+            count: demand.count,
+            visits: demand.count + BATCH_JOBS,
+            bytes: BATCH_BYTES,
+            largest: self.largest.max(1),
+        };
+        for (shelf, most) in &demand.shelves {
+            let mut left = *most;
+            while let Some(entries) =
+                self.shelves.get(shelf).filter(|_| left.min(taking.wanted()) > 0)
+            {
+                let ids: Vec<_> =
+                    entries.iter().take(left.min(taking.wanted())).map(|e| e.2).collect();
+                (left, taking.visits) = (left - ids.len(), taking.visits - ids.len());
+                ids.iter().for_each(|&id| self.unshelve(id, shelf));
+                self.consider(ids, &mut taking);
+            }
+        }
+        while taking.wanted() > 0 {
+            self.write_ready();
+            let Some(list) = self.ready.iter_mut().find(|list| !list.is_empty()) else { break };
+            let mut ids: Vec<_> = list.drain(..taking.wanted().min(list.len())).collect();
+            taking.visits -= ids.len();
+            ids.retain(|&id| !self.is_tombstone(id));
+            self.consider(ids, &mut taking);
+        }
+        taking.taken
+    }
+
+    /// Uses up a tombstone, if the entry is one.
+    fn is_tombstone(&mut self, id: Uid) -> bool {
+        let Entry::Occupied(mut buried) = self.tombstones.entry(id) else { return false };
+        *buried.get_mut() -= 1;
+        if *buried.get() == 0 {
+            buried.remove();
+        }
+        true
+    }
+
+    fn consider(&mut self, ids: Vec<Uid>, taking: &mut Taking) {
+        for id in ids {
+            let job = self.job(id);
+            job.place = Place::Running;
+            taking.bytes = taking.bytes.saturating_sub(job.envelope.len());
+            taking.taken.push(id);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The memory store: for one process, for tests, and as the specification of the Redis store.
+//!
+//! Its files follow the Lua modules, function for function, and a model test holds both to the same
+//! answers.
+
+mod act;
+mod claim;
+mod enqueue;
+mod settle;
+mod state;
+mod sweep;
+
+use crate::store::admin::{Acted, Action, Admin, Setting};
+use crate::store::{
+    Admission, Batch, Exchange, Exchanged, Listener, Millis, Partition, Pulse, Renewal, Store,
+    StoreResult, Sweep, Swept, Uid,
+};
+use crate::{JobInfo, QueueSettings, QueueStats};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use state::Shard;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Instant, SystemTime};
+use std::{collections::BTreeMap, sync::Arc};
+use tokio::sync::Notify;
+
+/// Keeps jobs in this process. They are gone when it ends.
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Inner>);
+
+struct Inner {
+    address: String,
+    clock: Box<dyn Fn() -> Millis + Send + Sync>,
+    virtual_clock: bool,
+    shards: Mutex<BTreeMap<Partition, Shard>>,
+    /// Wakes every listener to look for a marker.
+    markers: Notify,
+}
+
+impl Default for MemoryStore {
+    /// An empty store, whose clock starts at the system's and never steps.
+    fn default() -> Self {
+        let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let start = Instant::now();
+        Self::new(Box::new(move || (epoch + start.elapsed()).as_millis() as Millis), false)
+    }
+}
+
+impl MemoryStore {
+    /// An empty store whose time is what `clock` says.
+    pub fn with_clock(clock: impl Fn() -> Millis + Send + Sync + 'static) -> Self {
+        Self::new(Box::new(clock), true)
+    }
+
+    fn new(clock: Box<dyn Fn() -> Millis + Send + Sync>, virtual_clock: bool) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(1);
+        let address = format!("memory store {}", MADE.fetch_add(1, SeqCst));
+        Self(Arc::new(Inner {
+            address,
+            clock,
+            virtual_clock,
+            shards: Mutex::default(),
+            markers: Notify::new(),
+        }))
+    }
+
+    /// Runs one request atomically.
+    fn with<T>(
+        &self,
+        partition: &Partition,
+        request: impl FnOnce(&mut Shard) -> T,
+    ) -> StoreResult<T> {
+        let mut shards = self.0.shards.lock();
+        let shard = shards.entry(partition.clone()).or_default();
+        shard.begin((self.0.clock)());
+        let answer = request(shard);
+        if shard.marker {
+            self.0.markers.notify_waiters();
+        }
+        Ok(answer)
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    fn address(&self) -> &str {
+        &self.0.address
+    }
+
+    fn has_virtual_clock(&self) -> bool {
+        self.0.virtual_clock
+    }
+
+    async fn ping(&self, _: &Partition) -> StoreResult<()> {
+        Ok(())
+    }
+
+    async fn enqueue(
+        &self,
+        partition: &Partition,
+        batch: &Batch<'_>,
+    ) -> StoreResult<Vec<Admission>> {
+        self.with(partition, |shard| shard.enqueue(batch))
+    }
+
+    async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
+        // Nothing here waits, so a busy worker would otherwise keep its thread to itself.
+        tokio::task::consume_budget().await;
+        self.with(partition, |shard| shard.exchange(request))
+    }
+
+    async fn renew(&self, partition: &Partition, request: &Renewal) -> StoreResult<Pulse> {
+        self.with(partition, |shard| shard.renew(request))
+    }
+
+    async fn sweep(&self, partition: &Partition, request: &Sweep) -> StoreResult<Swept> {
+        self.with(partition, |shard| shard.sweep(request))
+    }
+
+    fn listener(&self) -> Arc<dyn Listener> {
+        Arc::new(MemoryListener { store: self.clone(), interrupted: AtomicBool::new(false) })
+    }
+}
+
+#[async_trait]
+impl Admin for MemoryStore {
+    async fn partitions(&self) -> StoreResult<Vec<Partition>> {
+        let shards = self.0.shards.lock();
+        Ok(shards.iter().filter(|(_, shard)| shard.listed).map(|(name, _)| name.clone()).collect())
+    }
+
+    async fn stats(&self, partition: &Partition) -> StoreResult<QueueStats> {
+        self.with(partition, |shard| QueueStats { name: partition.queue().into(), ..shard.stats() })
+    }
+
+    async fn get(&self, partition: &Partition, id: Uid) -> StoreResult<Option<JobInfo>> {
+        self.with(partition, |shard| shard.get(id))
+    }
+
+    async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted> {
+        self.with(partition, |shard| shard.act(id, action))
+    }
+
+    async fn configure(
+        &self,
+        partition: &Partition,
+        changes: &[Setting],
+    ) -> StoreResult<QueueSettings> {
+        self.with(partition, |shard| shard.configure(changes))
+    }
+}
+
+struct MemoryListener {
+    store: MemoryStore,
+    interrupted: AtomicBool,
+}
+
+#[async_trait]
+impl Listener for MemoryListener {
+    async fn wait(&self, partitions: &[Partition]) -> StoreResult<Option<usize>> {
+        loop {
+            let changed = self.store.0.markers.notified();
+            if self.interrupted.swap(false, SeqCst) {
+                return Ok(None);
+            }
+            let take = |partition| {
+                let mut shards = self.store.0.shards.lock();
+                shards.get_mut(partition).is_some_and(|shard| std::mem::take(&mut shard.marker))
+            };
+            if let Some(index) = partitions.iter().position(take) {
+                return Ok(Some(index));
+            }
+            changed.await;
+        }
+    }
+
+    async fn interrupt(&self) -> StoreResult<()> {
+        self.interrupted.store(true, SeqCst);
+        self.store.0.markers.notify_waiters();
+        Ok(())
+    }
+}

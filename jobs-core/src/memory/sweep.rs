@@ -1,0 +1,90 @@
+//! Leases: renewing them, and taking back the jobs of those that end.
+
+use super::state::Shard;
+use crate::State;
+use crate::store::{
+    BATCH_JOBS, CRASHED, ClaimId, FATAL_CRASHES, LANES, Pulse, Renewal, SUSPECT_CRASHES, SUSPECTS,
+    Sweep, Swept, Uid,
+};
+
+impl Shard {
+    pub(super) fn has_lease(&self, run: Uid) -> bool {
+        self.leases.get(&run).is_some_and(|&deadline| deadline > 0)
+    }
+
+    pub(super) fn renew(&mut self, request: &Renewal) -> Pulse {
+        let lost = !(request.join || self.has_lease(request.run));
+        if !lost {
+            self.leases.insert(request.run, self.now + request.lease);
+        }
+        Pulse {
+            lost,
+            lapsed: self.leases.values().any(|&deadline| deadline < self.now),
+            chores: self.overdue() != [None; 2],
+            outlook: self.outlook(),
+        }
+    }
+
+    pub(super) fn sweep(&mut self, request: &Sweep) -> Swept {
+        let (mut swept, mut budget) = (Swept::default(), BATCH_JOBS);
+        if let Some(run) = request.resign {
+            self.take_back(run, &mut budget, |shard, id| shard.offer(id, true));
+            self.news = true;
+        } else {
+            let may_recover = self.now <= request.recover_until.unwrap_or(0);
+            let leases = self.leases.iter().map(|(&run, &deadline)| (deadline, run));
+            let mut lapsed: Vec<_> =
+                leases.filter(|&(end, _)| may_recover && end < self.now).collect();
+            lapsed.sort_unstable();
+            for (_, run) in lapsed {
+                if budget > 0 {
+                    self.take_back(run, &mut budget, |shard, id| shard.blame(id, &mut swept));
+                }
+            }
+            swept.more = self.prune(BATCH_JOBS);
+        }
+        if self.jobs.is_empty() {
+            self.largest = 0;
+        }
+        self.commit();
+        self.marker |= self.news && !self.jobs.is_empty();
+        Swept { more: swept.more || budget == 0, losses: self.losses.clone(), ..swept }
+    }
+
+    fn take_back(
+        &mut self,
+        run: Uid,
+        budget: &mut usize,
+        mut put_back: impl FnMut(&mut Self, Uid),
+    ) {
+        self.leases.entry(run).and_modify(|deadline| *deadline = 0);
+        while *budget > 0 {
+            *budget -= 1;
+            let claims =
+                (run, ClaimId { number: 0, lane: 0 })..(run, ClaimId { number: u64::MAX, lane: 0 });
+            let Some((_, ids)) = self.held.extract_if(claims, |_, _| true).next() else {
+                self.leases.remove(&run);
+                for lane in 0..LANES {
+                    self.lanes.remove(&(run, lane as u8));
+                }
+                return;
+            };
+            *budget = budget.saturating_sub(ids.len());
+            ids.into_iter().for_each(|id| put_back(self, id));
+        }
+    }
+
+    fn blame(&mut self, id: Uid, swept: &mut Swept) {
+        self.job(id).crashes += 1;
+        match self.job(id).crashes {
+            FATAL_CRASHES.. => {
+                self.note_error(id, CRASHED);
+                swept.dead.push(id);
+                return self.finish(id, State::Dead, 0);
+            }
+            SUSPECT_CRASHES.. => self.shelve(id, SUSPECTS),
+            _ => self.offer(id, true),
+        }
+        swept.recovered += 1;
+    }
+}

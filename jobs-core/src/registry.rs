@@ -1,0 +1,173 @@
+//! The jobs that are linked into this program.
+
+use crate::call::Draft;
+use crate::codec::{ArgumentError, Arguments};
+use crate::handler::{Lent, Work};
+use crate::job::Spec;
+use crate::store::SUSPECTS;
+use crate::text::{Printable, suggest};
+use crate::{Call, Context, Error, ErrorKind, Job, Result};
+use std::{collections::HashMap, fmt};
+
+/// A job that this program can enqueue.
+pub struct Declaration {
+    pub(crate) spec: &'static Spec,
+    pub(crate) draft: fn(&Arguments<'_>) -> Result<Draft>,
+}
+
+impl Declaration {
+    /// The declaration of `J`.
+    pub const fn of<J: Job>() -> Self {
+        Self {
+            spec: J::SPEC,
+            draft: |arguments| {
+                let invalid =
+                    |error| Error::new(ErrorKind::Invalid, format!("{}: {error}", J::NAME));
+                Call::new(J::read(arguments).map_err(invalid)?).into_draft()
+            },
+        }
+    }
+}
+
+/// A job that this program can run.
+pub struct Handler {
+    /// The declaration's options.
+    pub spec: &'static Spec,
+    /// The path of the function that has the body.
+    pub path: &'static str,
+    /// Its borrowed parameters.
+    pub lent: fn() -> Vec<Lent>,
+    /// Decodes the arguments and prepares one attempt.
+    pub start: fn(&Arguments<'_>, Context) -> Result<Work, ArgumentError>,
+}
+
+inventory::collect!(Declaration);
+inventory::collect!(Handler);
+
+const NOT_LINKED: &str = "A crate that no code names is not linked, and its jobs with it: \
+    add `use my_app as _;` to this program, with the name of the crate that holds the jobs";
+
+pub(crate) struct Registry {
+    declarations: HashMap<&'static str, &'static Declaration>,
+    /// In order of name, whatever order the linker chose.
+    pub(crate) handlers: Vec<&'static Handler>,
+    by_name: HashMap<&'static str, usize>,
+}
+
+impl Registry {
+    pub(crate) fn linked() -> Result<Self> {
+        let mut all: Vec<_> = inventory::iter::<Declaration>().collect();
+        all.sort_by_key(|declaration| declaration.spec.path);
+        let mut declarations = HashMap::new();
+        for declaration in all {
+            for name in declaration.spec.names() {
+                if let Some(first) = declarations.insert(name, declaration) {
+                    return Err(setup(format!(
+                        "two jobs are named `{name}`: `{}` and `{}`. Give one of them another \
+                         stored name with #[job(name = \"…\")]",
+                        first.spec.path, declaration.spec.path
+                    )));
+                }
+            }
+        }
+
+        let mut handlers: Vec<_> = inventory::iter::<Handler>().collect();
+        handlers.sort_by_key(|handler| (handler.spec.name, handler.path));
+        if let Some([a, b]) = handlers.array_windows().find(|[a, b]| a.spec.name == b.spec.name) {
+            return Err(setup(format!(
+                "job `{}` has two bodies: `{}` and `{}`. Link only one of them",
+                a.spec.name, a.path, b.path
+            )));
+        }
+        let indexed = handlers.iter().enumerate();
+        let by_name =
+            indexed.flat_map(|(i, h)| h.spec.names().map(move |name| (name, i))).collect();
+        Ok(Self { declarations, handlers, by_name })
+    }
+
+    /// Fails unless there is something for a worker to run.
+    pub(crate) fn expect_handlers(&self) -> Result {
+        if self.handlers.is_empty() {
+            return Err(setup(format!("this program has no jobs to run. {NOT_LINKED}")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn declaration(&self, name: &str) -> Result<&'static Declaration> {
+        self.declarations.get(name).copied().ok_or_else(|| {
+            if self.declarations.is_empty() {
+                return setup(format!("this program has no jobs. {NOT_LINKED}"));
+            }
+            let mut names: Vec<_> = self.declarations.values().map(|job| job.spec.name).collect();
+            names.sort_unstable();
+            names.dedup();
+            let hint = suggest(name, names.into_iter());
+            Error::new(ErrorKind::Invalid, format!("no job is named `{}`; {hint}", Printable(name)))
+        })
+    }
+
+    /// The index in `handlers` of the job with this name or alias.
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+}
+
+fn setup(message: String) -> Error {
+    Error::new(ErrorKind::Setup, message)
+}
+
+/// What a worker must have before it takes a job from a shelf. A shelf's name says which.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Need<'a> {
+    /// No other suspect running.
+    Isolation,
+    /// A handler for this job, and room for one more of it.
+    Job(&'a str),
+    Argument(&'a str, &'a str),
+    Version(&'a str, u32),
+}
+
+impl<'a> Need<'a> {
+    /// Job names hold no control characters, so a line feed ends one.
+    pub(crate) fn shelf(self) -> String {
+        match self {
+            Self::Isolation => SUSPECTS.into(),
+            Self::Job(job) => job.into(),
+            Self::Argument(job, argument) => format!("{job}\na{argument}"),
+            Self::Version(job, version) => format!("{job}\nv{version}"),
+        }
+    }
+
+    pub(crate) fn parse(shelf: &'a str) -> Self {
+        if shelf == SUSPECTS {
+            return Self::Isolation;
+        }
+        let known =
+            shelf.split_once('\n').and_then(|(job, rest)| match rest.split_at_checked(1)? {
+                ("a", argument) => Some(Self::Argument(job, argument)),
+                ("v", version) => Some(Self::Version(job, version.parse().ok()?)),
+                _ => None,
+            });
+        known.unwrap_or(Self::Job(shelf))
+    }
+}
+
+impl fmt::Display for Need<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Isolation => {
+                f.write_str("a turn to run apart from other jobs that were in crashes")
+            }
+            Self::Job(job) => {
+                write!(f, "a worker that has job `{}` and room for it", Printable(job))
+            }
+            Self::Argument(job, argument) => {
+                let (job, argument) = (Printable(job), Printable(argument));
+                write!(f, "a worker whose `{job}` knows the argument `{argument}`")
+            }
+            Self::Version(job, version) => {
+                write!(f, "a worker that has version {version} of `{}`", Printable(job))
+            }
+        }
+    }
+}

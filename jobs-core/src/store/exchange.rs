@@ -1,0 +1,166 @@
+//! The request and reply of [`Store::exchange`](super::Store::exchange).
+
+use super::{Millis, Uid};
+use serde::Deserialize;
+use std::collections::BTreeSet;
+
+/// How many exchanges a worker may have in flight with one partition.
+pub const LANES: usize = 2;
+
+/// The shelf of jobs that have been through [`SUSPECT_CRASHES`].
+pub const SUSPECTS: &str = "\n";
+
+/// After this many crashes in a row a job is a suspect, and a worker runs one suspect at a time.
+pub const SUSPECT_CRASHES: u32 = 2;
+
+/// After this many crashes in a row a job is dead.
+pub const FATAL_CRASHES: u32 = 5;
+
+/// The error of a job that has been through [`FATAL_CRASHES`].
+pub const CRASHED: &str =
+    "5 workers in a row were lost while they held it: it may be what kills them";
+
+/// The most shelves that one reply names. If there are more, they are picked at random.
+pub const SHELVES_SHOWN: usize = 100;
+
+/// How many of a job's errors are kept: the latest.
+pub const ERRORS_KEPT: usize = 10;
+
+/// Outcomes going in, and a demand for more jobs.
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    /// The holder of the lease.
+    pub run: Uid,
+    /// An outcome counts only while its claim still holds the job.
+    pub settle: Vec<Settlement>,
+    /// What to claim.
+    pub demand: Option<Demand>,
+}
+
+/// Names a claim within its run. A lane sends one claim at a time, with rising numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimId {
+    /// From 1.
+    pub number: u64,
+    /// Below [`LANES`].
+    pub lane: u8,
+}
+
+/// Outcomes for some of the jobs of one claim.
+#[derive(Clone, Debug)]
+pub struct Settlement {
+    /// The claim that holds them.
+    pub claim: ClaimId,
+    /// Jobs that succeeded and leave nothing behind.
+    pub done: Vec<Uid>,
+    /// All others.
+    pub outcomes: Vec<(Uid, Outcome)>,
+}
+
+/// What a worker did with a job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// It succeeded.
+    Succeeded {
+        /// How long that stays on record.
+        keep: Millis,
+        /// What the handler returned.
+        result: Option<Vec<u8>>,
+    },
+    /// The attempt failed and there will be another.
+    Retry {
+        /// The wait before it.
+        delay: Millis,
+        /// The error and its causes.
+        error: String,
+    },
+    /// The attempt failed and was the last.
+    Dead {
+        /// The error and its causes.
+        error: String,
+    },
+    /// It asked to run again later, at no cost.
+    Snooze {
+        /// The wait.
+        delay: Millis,
+    },
+    /// It was not finished, through no fault of its own, and goes to the front of the queue.
+    HandBack,
+    /// This worker cannot run it. It waits until a worker asks for this shelf.
+    Shelve {
+        /// Says what a worker must have. Stores give it no meaning.
+        shelf: String,
+    },
+}
+
+impl Outcome {
+    /// About how many bytes it adds to a request.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Succeeded { result, .. } => result.as_ref().map_or(0, Vec::len),
+            Self::Retry { error, .. } | Self::Dead { error } => error.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// How much to claim.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// Sent again, the claim gets the jobs that it got at first.
+    pub claim: ClaimId,
+    /// The most jobs in all.
+    pub count: usize,
+    /// Shelves to take from first, each with the most to take.
+    pub shelves: Vec<(String, usize)>,
+}
+
+/// The reply to an [`Exchange`].
+#[derive(Debug, PartialEq)]
+pub struct Exchanged {
+    /// The run has no lease any more, so nothing was claimed.
+    pub lost: bool,
+    /// In the order to start them.
+    pub jobs: Vec<Claimed>,
+    /// What is left.
+    pub outlook: Outlook,
+    /// What was removed along the way.
+    pub losses: Losses,
+}
+
+/// A job that a claim holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claimed {
+    /// Its id.
+    pub id: Uid,
+    /// As it was enqueued.
+    pub envelope: Vec<u8>,
+    /// When it was first due.
+    pub scheduled_for: Millis,
+    /// Attempts that have failed.
+    pub failures: u32,
+    /// Workers that were lost in a row while they held it.
+    pub crashes: u32,
+}
+
+/// What a partition has for workers.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Outlook {
+    /// The store's clock.
+    pub now: Millis,
+    /// Whether a claim may find a job.
+    pub ready: bool,
+    /// When the next job falls due.
+    pub next_due: Option<Millis>,
+    /// Shelves that hold jobs.
+    pub shelves: BTreeSet<String>,
+}
+
+/// Records that a request removed, which an operator should hear of.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Losses {
+    /// Jobs whose body was gone: something else deleted or evicted it.
+    pub dangling: Vec<Uid>,
+    /// Dead jobs dropped to keep within the queue's retention.
+    pub dropped: u64,
+}

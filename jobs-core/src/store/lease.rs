@@ -1,0 +1,52 @@
+//! The requests and replies of [`Store::renew`](super::Store::renew) and
+//! [`Store::sweep`](super::Store::sweep).
+
+use super::{Losses, Millis, Outlook, Uid};
+use serde::Deserialize;
+
+/// Takes or extends a lease. One that has lapsed can be extended until its recovery begins.
+#[derive(Clone, Debug)]
+pub struct Renewal {
+    /// Made afresh by the worker for each lease.
+    pub run: Uid,
+    /// How long from now.
+    pub lease: Millis,
+    /// Whether the run has yet to hear that it has the lease.
+    pub join: bool,
+}
+
+/// The reply to a [`Renewal`].
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Pulse {
+    /// The lease is gone, and the run's jobs are others' to run.
+    pub lost: bool,
+    /// Some lease has lapsed.
+    pub lapsed: bool,
+    /// A sweep would find something else to do.
+    pub chores: bool,
+    /// The backstop for a missed wake-up.
+    pub outlook: Outlook,
+}
+
+/// One step of upkeep.
+#[derive(Clone, Debug, Default)]
+pub struct Sweep {
+    /// Recover lapsed leases, unless the request arrives later than this. After a stall every lease
+    /// looks lapsed, and a request that sat out the stall must not believe it.
+    pub recover_until: Option<Millis>,
+    /// Give up this run's lease, and hand its jobs back without blame.
+    pub resign: Option<Uid>,
+}
+
+/// The reply to a [`Sweep`].
+#[derive(Debug, Default, PartialEq, Deserialize)]
+pub struct Swept {
+    /// There is more to do.
+    pub more: bool,
+    /// How many jobs of lost workers will run again.
+    pub recovered: u64,
+    /// Jobs of lost workers that have now been through too many crashes.
+    pub dead: Vec<Uid>,
+    /// What was removed.
+    pub losses: Losses,
+}

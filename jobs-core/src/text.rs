@@ -1,0 +1,59 @@
+//! Users' text on its way into logs, terminals and records.
+
+use std::fmt::{self, Write};
+
+/// Displays text with control characters escaped, so that it cannot forge a log line or drive a
+/// terminal.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || reorders {
+                write!(f, "{}", c.escape_default())
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+/// Cuts `text` to about `limit` bytes from the middle: an error chain ends in its root cause.
+pub(crate) fn shorten(text: String, limit: usize) -> String {
+    if text.len() <= limit {
+        return text;
+    }
+    let head = text.floor_char_boundary(limit / 2);
+    let tail = text.ceil_char_boundary(text.len() - limit / 2);
+    format!("{} […] {}", &text[..head], &text[tail..])
+}
+
+/// The tail of a message about an unknown word: the nearest known one, or else all of them.
+pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.collect();
+    let word = word.to_lowercase();
+    let distance = |other: &str| strsim::damerau_levenshtein(&word, &other.to_lowercase());
+    match known.iter().min_by_key(|other| distance(other)) {
+        Some(nearest) if distance(nearest) <= 1 + nearest.len() / 4 => {
+            format!("did you mean `{nearest}`?")
+        }
+        Some(_) => format!("expected one of: {}", known.join(", ")),
+        None => "there are none".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_not_obeyed() {
+        assert_eq!(Printable("é\x1b[2J\n\u{202e}").to_string(), r"é\u{1b}[2J\n\u{202e}");
+    }
+
+    #[test]
+    fn shortening_keeps_both_ends_and_whole_characters() {
+        assert_eq!(shorten(format!("a{}z", "é".repeat(50)), 8), "aé […] éz");
+    }
+}

@@ -1,0 +1,283 @@
+//! Trades outcomes for jobs. One task, which never waits on anything but its own events.
+
+use super::floor::{Claim, Floor, runner};
+use super::lease::Tenure;
+use super::pace::{PATIENCE, Pace};
+use super::source::{Flight, Source};
+use super::{Shared, report, triage};
+use crate::store::{BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener};
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use std::{pin::Pin, sync::Arc};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+pub(super) struct Dispatcher {
+    pub(super) shared: Arc<Shared>,
+    pub(super) sources: Vec<Source>,
+    strict: bool,
+    /// Claim nothing more.
+    pub(super) quiet: bool,
+    pace: Pace,
+    exchanges: FuturesUnordered<BoxFuture<'static, Reply>>,
+    listener: Arc<dyn Listener>,
+    watch: Option<Watch>,
+    timer: Pin<Box<Sleep>>,
+    next_summary: Instant,
+}
+
+struct Reply {
+    post: usize,
+    claim: ClaimId,
+    tenure: Arc<Tenure>,
+    sent: Instant,
+    /// `None` if the lease was lost first.
+    answer: Option<Exchanged>,
+}
+
+/// A blocking read on the partitions that had nothing.
+struct Watch {
+    posts: Vec<usize>,
+    woken: BoxFuture<'static, Option<usize>>,
+    interrupted: bool,
+}
+
+impl Dispatcher {
+    /// Without weights, the order of the partitions is strict.
+    pub(super) fn new(shared: Arc<Shared>, weights: Option<Vec<u32>>) -> Self {
+        let now = Instant::now();
+        let strict = weights.is_none();
+        let weights = weights.unwrap_or_else(|| vec![1; shared.posts.len()]);
+        Self {
+            sources: weights.into_iter().map(Source::new).collect(),
+            strict,
+            quiet: false,
+            pace: Pace::new(shared.concurrency, now),
+            exchanges: FuturesUnordered::new(),
+            listener: shared.client.store().listener(),
+            watch: None,
+            timer: Box::pin(sleep_until(now)),
+            next_summary: now + report::FIRST_SUMMARY,
+            shared,
+        }
+    }
+
+    /// Sends what can be sent, then handles one event. Safe to drop while it waits.
+    pub(super) async fn turn(&mut self) {
+        let alarm = self.plan(Instant::now());
+        if self.timer.deadline() != alarm {
+            self.timer.as_mut().reset(alarm);
+        }
+        self.arm_watch();
+        let woken = OptionFuture::from(self.watch.as_mut().map(|watch| &mut watch.woken));
+        tokio::select! {
+            biased;
+            Some(reply) = self.exchanges.next() => self.receive(reply),
+            Some(woken) = woken => {
+                let posts = self.watch.take().map(|watch| watch.posts).unwrap_or_default();
+                if let Some(index) = woken {
+                    self.sources[posts[index]].poked = true;
+                }
+            }
+            () = self.shared.news.notified() => {}
+            () = &mut self.timer => {}
+        }
+    }
+
+    /// Starts every exchange that is worth making, and returns when to look again.
+    fn plan(&mut self, now: Instant) -> Instant {
+        if now >= self.next_summary {
+            self.next_summary = now + self.shared.report.summarise(self.shared.floor.lock().load());
+        }
+        for (source, post) in self.sources.iter_mut().zip(&self.shared.posts) {
+            if let Some(outlook) = post.pulse.lock().take() {
+                source.overhear(outlook, now);
+            }
+            source.poked |= source.next_due.take_if(|due| *due <= now).is_some();
+        }
+
+        let shared = self.shared.clone();
+        let mut floor = shared.floor.lock();
+        let stale_at =
+            |floor: &Floor| floor.ahead_since(shared.concurrency).map(|at| at + PATIENCE);
+        if stale_at(&floor).is_some_and(|stale| now >= stale) {
+            self.pace.stalled(now, floor.totals);
+            // All go back together, or a claim that is on its way would overtake them.
+            if self.asked() == 0 {
+                floor.hand_back(shared.concurrency);
+                self.sources.iter_mut().for_each(|source| source.poked = true);
+            }
+        }
+        self.share_out(&mut floor, now);
+
+        let stale = stale_at(&floor).filter(|stale| *stale > now);
+        let due = self.sources.iter().filter_map(|source| source.next_due);
+        due.chain(stale).fold(self.next_summary, Instant::min)
+    }
+
+    /// How many jobs the exchanges in flight may bring.
+    fn asked(&self) -> usize {
+        self.sources.iter().flat_map(Source::flights).map(|flight| flight.asked).sum()
+    }
+
+    /// Divides the worker's room among the partitions.
+    fn share_out(&mut self, floor: &mut Floor, now: Instant) {
+        let ahead = self.pace.ahead(now, floor.totals);
+        let capacity = if self.quiet { 0 } else { self.shared.concurrency + ahead };
+        let mut room = capacity.saturating_sub(floor.load() + self.asked());
+
+        let mut order: Vec<_> = (0..self.sources.len()).collect();
+        let busy = || self.sources.iter().filter(|source| source.is_busy());
+        let each = room as f64 / busy().map(|source| source.weight).sum::<f64>().max(1.0);
+        if let Some(least) =
+            busy().map(|source| source.served).reduce(f64::min).filter(|_| !self.strict)
+        {
+            // A queue earns no credit while it has nothing to do.
+            self.sources.iter_mut().for_each(|source| source.served = source.served.max(least));
+            order.sort_by(|&a, &b| self.sources[a].served.total_cmp(&self.sources[b].served));
+        }
+        for post in order {
+            let share = match self.strict {
+                true => room,
+                false => room.min((each * self.sources[post].weight).ceil() as usize),
+            };
+            room -= self.send(post, floor, share, ahead);
+            if self.strict && self.sources[post].is_busy() {
+                room = 0;
+            }
+        }
+    }
+
+    /// Starts exchanges with one partition, and returns how much of `room` they asked for.
+    fn send(&mut self, post: usize, floor: &mut Floor, room: usize, ahead: usize) -> usize {
+        let mut left = room;
+        while let Some(lane) = self.sources[post].free_lane()
+            && let Some(tenure) = self.shared.posts[post].tenure()
+        {
+            let count = left.min(BATCH_JOBS);
+            let shelves = self.wanted_shelves(post, floor, count);
+            let source = &mut self.sources[post];
+            let claims = count > 0 && (source.ready || !shelves.is_empty());
+            let worth_it = match source.flights().count() {
+                0 => claims || floor.has_unsettled(post),
+                // Overlapping pays only for a good batch: the reply on its way brings a chance too.
+                _ => claims && count >= ahead / 2,
+            };
+            if !(worth_it || source.poked) {
+                break;
+            }
+            let settle = floor.settlements(post);
+            let flight = Flight {
+                asked: count,
+                asked_shelves: !shelves.is_empty(),
+                settles: !settle.is_empty(),
+                poked: source.poked,
+            };
+            let claim = source.depart(lane, flight);
+            let demand = (count > 0).then_some(Demand { claim, count, shelves });
+            let request = Exchange { run: tenure.run, settle, demand };
+            self.exchanges.push(Box::pin(exchange(
+                self.shared.clone(),
+                post,
+                claim,
+                tenure,
+                request,
+            )));
+            left -= count;
+        }
+        room - left
+    }
+
+    /// Room on a shelf is not reserved, so only one request at a time may count on it.
+    fn wanted_shelves(&self, post: usize, floor: &Floor, count: usize) -> Vec<(String, usize)> {
+        let shelves = &self.sources[post].shelves;
+        if shelves.is_empty()
+            || self.sources.iter().flat_map(Source::flights).any(|f| f.asked_shelves)
+        {
+            return Vec::new();
+        }
+        let rooms = shelves
+            .iter()
+            .map(|shelf| (shelf, triage::shelf_room(&self.shared, floor, shelf).min(count)));
+        rooms.filter(|(_, room)| *room > 0).map(|(shelf, room)| (shelf.clone(), room)).collect()
+    }
+
+    fn receive(&mut self, Reply { post, claim: id, tenure, sent, answer }: Reply) {
+        let shared = &self.shared;
+        let source = &mut self.sources[post];
+        source.lanes[usize::from(id.lane)] = None;
+        let Some(answer) = answer.filter(|answer| !answer.lost) else {
+            source.poked = true;
+            return shared.lose(post, &tenure);
+        };
+        let received = Instant::now();
+        report::losses(&shared.posts[post].partition, &answer.losses);
+        source.hear(id, answer.outlook, received);
+        source.served += answer.jobs.len() as f64 / source.weight;
+        self.pace.claimed(&answer.jobs, received - sent);
+
+        let claim = Arc::new(Claim { id, post, tenure, received });
+        let mut floor = shared.floor.lock();
+        for job in answer.jobs {
+            triage::admit(shared, &mut floor, &claim, job);
+        }
+        if self.quiet {
+            floor.hand_back(0);
+        } else if claim.tenure.is_lost() {
+            floor.abandon_lost();
+        }
+        let hired = floor.hire(shared.concurrency);
+        drop(floor);
+        for _ in 0..hired {
+            tokio::spawn(shared.client.scope(runner(shared.clone())));
+        }
+    }
+
+    /// Keeps a blocking read on the partitions that have nothing. A busy one is left out, or a full
+    /// worker would take the wake-ups meant for idle ones.
+    fn arm_watch(&mut self) {
+        let idle = || (0..self.sources.len()).filter(|&post| !self.sources[post].is_busy());
+        match &mut self.watch {
+            _ if self.quiet => self.watch = None,
+            Some(watch)
+                if !watch.interrupted && idle().any(|post| !watch.posts.contains(&post)) =>
+            {
+                watch.interrupted = true;
+                let listener = self.listener.clone();
+                // If this fails, the wait times out, and renewals report the partition meanwhile.
+                tokio::spawn(async move { listener.interrupt().await });
+            }
+            Some(_) => {}
+            // A partition that was just woken is likely to be idle again in a moment. Waiting for
+            // its answer saves an interruption.
+            None if self.sources.iter().flat_map(Source::flights).any(|flight| flight.poked) => {}
+            None => {
+                let posts: Vec<_> = idle().collect();
+                let (shared, listener) = (self.shared.clone(), self.listener.clone());
+                let partitions: Vec<_> =
+                    posts.iter().map(|&p| shared.posts[p].partition.clone()).collect();
+                self.watch = (!posts.is_empty()).then(|| Watch {
+                    posts,
+                    woken: Box::pin(async move {
+                        shared.report.persist(|| listener.wait(&partitions)).await
+                    }),
+                    interrupted: false,
+                });
+            }
+        }
+    }
+}
+
+/// Sends the same request until it is answered: only the answer says what the claim holds.
+async fn exchange(
+    shared: Arc<Shared>,
+    post: usize,
+    claim: ClaimId,
+    tenure: Arc<Tenure>,
+    request: Exchange,
+) -> Reply {
+    let sent = Instant::now();
+    let (store, partition) = (shared.client.store(), &shared.posts[post].partition);
+    let answered = shared.report.persist(|| store.exchange(partition, &request));
+    let answer = tenure.lost.run_until_cancelled(answered).await;
+    Reply { post, claim, tenure, sent, answer }
+}

@@ -1,0 +1,182 @@
+//! Keeps one lease on each partition, from a thread that handlers cannot starve.
+
+use super::{Shared, upkeep};
+use crate::store::{Millis, Outlook, Partition, Renewal, Uid, millis};
+use futures_util::future::{join, join_all};
+use parking_lot::Mutex;
+use std::{io, sync::Arc};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+const RENEWALS_PER_LEASE: u32 = 6;
+
+/// A job that is this many leases past its timeout cannot be stopped, and its worker lets go.
+const WEDGED_AFTER_LEASES: u32 = 4;
+
+/// This worker's place in one partition.
+pub(super) struct Post {
+    pub(super) partition: Partition,
+    tenure: Mutex<Option<Arc<Tenure>>>,
+    /// The outlook of the last renewal, until the dispatcher takes it.
+    pub(super) pulse: Mutex<Option<Outlook>>,
+    /// Until when, on the store's clock, a lapsed lease can be believed.
+    pub(super) recover_until: Mutex<Option<Millis>>,
+    /// Wakes upkeep.
+    pub(super) chores: Notify,
+}
+
+/// One lease, from joining to losing it. Nothing that was claimed under it outlasts it.
+pub(super) struct Tenure {
+    pub(super) run: Uid,
+    pub(super) lost: CancellationToken,
+}
+
+impl Tenure {
+    pub(super) fn is_lost(&self) -> bool {
+        self.lost.is_cancelled()
+    }
+}
+
+impl Post {
+    pub(super) fn new(partition: Partition) -> Self {
+        Self {
+            partition,
+            tenure: Mutex::default(),
+            pulse: Mutex::default(),
+            recover_until: Mutex::default(),
+            chores: Notify::new(),
+        }
+    }
+
+    pub(super) fn tenure(&self) -> Option<Arc<Tenure>> {
+        self.tenure.lock().clone().filter(|tenure| !tenure.is_lost())
+    }
+}
+
+impl Shared {
+    /// Accepts that the store has taken a lease away.
+    pub(super) fn lose(&self, post: usize, tenure: &Tenure) {
+        if !tenure.is_lost() && !self.retired.is_cancelled() {
+            let queue = self.posts[post].partition.queue();
+            tracing::warn!(
+                queue,
+                "lost the lease: the jobs held under it are stopped, to run again"
+            );
+        }
+        tenure.lost.cancel();
+        self.floor.lock().abandon_lost();
+    }
+
+    fn let_go(&self) {
+        self.posts.iter().filter_map(Post::tenure).for_each(|tenure| tenure.lost.cancel());
+        self.floor.lock().abandon_lost();
+    }
+
+    /// A wedged handler may have the whole runtime with it, so every lease is let go.
+    fn let_go_if_wedged(&self) {
+        let now = Instant::now();
+        let overdue = |deadline: &Instant| now > *deadline + self.lease * WEDGED_AFTER_LEASES;
+        let wedged = self.floor.lock().running().find_map(|(context, claim)| {
+            let wedged = context.deadline().get().is_some_and(overdue) && !claim.tenure.is_lost();
+            wedged.then(|| context.id().clone())
+        });
+        if let Some(id) = wedged {
+            tracing::error!(%id, "a job is far past its timeout and cannot be stopped: letting go \
+                of this worker's jobs, so that they run elsewhere");
+            self.let_go();
+        }
+    }
+}
+
+/// Ends renewals and stops all handlers when dropped, even if the worker's future is dropped.
+pub(super) struct Retire(Arc<Shared>);
+
+impl Drop for Retire {
+    fn drop(&mut self) {
+        self.0.retired.cancel();
+        self.0.let_go();
+    }
+}
+
+/// Starts renewals and upkeep. Their runtime gives them a connection of their own, too.
+pub(super) fn start(shared: &Arc<Shared>) -> io::Result<Retire> {
+    let retire = Retire(shared.clone());
+    let shared = shared.clone();
+    let inline = shared.client.store().has_virtual_clock();
+    let duties = async move {
+        let post = |post| join(renew(&shared, post), upkeep::run(&shared, post));
+        shared.retired.run_until_cancelled(join_all((0..shared.posts.len()).map(post))).await;
+    };
+    if inline {
+        tokio::spawn(duties);
+    } else {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let logs = tracing::dispatcher::get_default(Clone::clone);
+        std::thread::Builder::new().name("jobs-lease".into()).spawn(move || {
+            tracing::dispatcher::with_default(&logs, || runtime.block_on(duties));
+        })?;
+    }
+    Ok(retire)
+}
+
+async fn renew(shared: &Shared, index: usize) {
+    let (post, store) = (&shared.posts[index], shared.client.store());
+    let mut contact = Contact { lease: millis(shared.lease), since: 0, last: 0 };
+    loop {
+        let tenure = Arc::new(Tenure { run: Uid::fresh(), lost: CancellationToken::new() });
+        let mut renewal = Renewal { run: tenure.run, lease: contact.lease, join: true };
+        while !tenure.is_lost() {
+            let pulse = shared.report.persist(|| store.renew(&post.partition, &renewal)).await;
+            let next = Instant::now() + shared.lease / RENEWALS_PER_LEASE;
+            if pulse.lost {
+                shared.lose(index, &tenure);
+                break;
+            }
+            if std::mem::take(&mut renewal.join) {
+                *post.tenure.lock() = Some(tenure.clone());
+            }
+            let recover_until = contact.reached(pulse.outlook.now).filter(|_| pulse.lapsed);
+            *post.recover_until.lock() = recover_until;
+            if pulse.chores || recover_until.is_some() {
+                post.chores.notify_one();
+            }
+            *post.pulse.lock() = Some(pulse.outlook);
+            shared.news.notify_one();
+
+            tenure.lost.run_until_cancelled(sleep_until(next)).await;
+            shared.let_go_if_wedged();
+        }
+    }
+}
+
+/// After an outage every lease looks lapsed. Only a worker that has reached the partition for a
+/// whole lease knows that the others had their chance to renew.
+struct Contact {
+    lease: Millis,
+    since: Millis,
+    last: Millis,
+}
+
+impl Contact {
+    /// Notes a renewal at the store's time `now`, and returns until when this worker may recover.
+    fn reached(&mut self, now: Millis) -> Option<Millis> {
+        if now.abs_diff(self.last) > self.lease / 2 {
+            self.since = now;
+        }
+        self.last = now;
+        (now >= self.since + self.lease).then_some(now + self.lease / 2)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recovery_waits_a_whole_lease_after_any_gap() {
+        let mut contact = Contact { lease: 6, since: 0, last: 0 };
+        let may = [100, 103, 105, 106, 107, 120, 123, 126].map(|now| contact.reached(now));
+        assert_eq!(may, [None, None, None, Some(109), Some(110), None, None, Some(129)]);
+    }
+}

@@ -1,0 +1,262 @@
+//! The worker.
+//!
+//! - `dispatch` trades outcomes for jobs with the store, guided by `source` and `pace`.
+//! - `floor` holds the jobs in between, and `attempt` runs one.
+//! - `lease` and `upkeep` run on a thread of their own, where handlers cannot starve them.
+
+mod attempt;
+mod dispatch;
+mod floor;
+mod lease;
+mod pace;
+mod report;
+mod shutdown;
+mod source;
+mod triage;
+mod upkeep;
+
+use crate::handler::Provided;
+use crate::registry::Registry;
+use crate::{Client, Error, ErrorKind, Result};
+use dispatch::Dispatcher;
+use floor::Floor;
+use lease::Post;
+use parking_lot::Mutex;
+use report::Report;
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+/// Runs the jobs that are linked into this program.
+///
+/// ```
+/// struct Mailer;
+///
+/// #[jobs::job]
+/// async fn send_welcome(mailer: &Mailer, user_id: u64) {}
+///
+/// # #[tokio::main] async fn main() -> jobs::Result {
+/// # let shutdown = async {};
+/// let client = jobs::connect("memory://").await?;
+/// jobs::Worker::new(client).provide(Mailer).concurrency(50).run_until(shutdown).await
+/// # }
+/// ```
+#[must_use = "a worker does nothing until `.run().await`"]
+pub struct Worker {
+    client: Client,
+    provided: Provided,
+    queues: Vec<(String, Option<u32>)>,
+    concurrency: usize,
+    lease: Duration,
+    grace: Duration,
+}
+
+/// What the parts of a running worker share.
+struct Shared {
+    client: Client,
+    registry: Registry,
+    /// For each handler, whether all that it borrows was provided.
+    runnable: Vec<bool>,
+    provided: Arc<Provided>,
+    concurrency: usize,
+    lease: Duration,
+    posts: Vec<Post>,
+    floor: Mutex<Floor>,
+    /// Wakes the dispatcher.
+    news: Notify,
+    /// Ends renewals and upkeep.
+    retired: CancellationToken,
+    report: Report,
+}
+
+impl Worker {
+    /// A worker for the store of `client`. Unless told otherwise it serves every queue that its
+    /// jobs name, in turns.
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            provided: Provided::default(),
+            queues: Vec::new(),
+            concurrency: 100,
+            lease: Duration::from_secs(8),
+            grace: Duration::from_secs(25),
+        }
+    }
+
+    /// The client that it was made with.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Lends `value` to every handler that takes a `&T`.
+    pub fn provide<T: Send + Sync + 'static>(self, value: T) -> Self {
+        self.provide_arc(Arc::new(value))
+    }
+
+    /// Like [`provide`](Self::provide), for a shared value or a trait object:
+    /// `provide_arc::<dyn Mailer>(mailer)`.
+    pub fn provide_arc<T: ?Sized + Send + Sync + 'static>(mut self, value: Arc<T>) -> Self {
+        self.provided.insert(value);
+        self
+    }
+
+    /// Serves only the queues named with this, in strict order: one is served while those before
+    /// it have nothing ready.
+    pub fn queue(mut self, name: impl Into<String>) -> Self {
+        self.queues.push((name.into(), None));
+        self
+    }
+
+    /// Like [`queue`](Self::queue), but busy queues get jobs started in proportion to their
+    /// weights. Once any queue has a weight, one without counts as 1.
+    pub fn weighted_queue(mut self, name: impl Into<String>, weight: u32) -> Self {
+        self.queues.push((name.into(), Some(weight)));
+        self
+    }
+
+    /// Lets the command line's queues replace those of the set-up function.
+    #[doc(hidden)]
+    pub fn with_queues(mut self, queues: Vec<(String, Option<u32>)>) -> Self {
+        self.queues = queues;
+        self
+    }
+
+    /// The most jobs that run at once: from 1 to 1,000,000, and 100 unless set.
+    pub fn concurrency(mut self, concurrency: usize) -> Self {
+        self.concurrency = concurrency;
+        self
+    }
+
+    /// How long the worker may be silent before others take over its jobs: from 100 ms to a day,
+    /// and 8 s unless set. It does not limit how long a job runs.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// How long a shutdown may take: 25 s unless set. Jobs still running near its end are handed
+    /// back without using an attempt.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// Works until SIGTERM or Ctrl-C, then shuts down gracefully. A second signal cuts the grace
+    /// time short. It fails only at start-up: a store that goes away is waited for.
+    pub async fn run(self) -> Result {
+        let (quiet, hurry) = (CancellationToken::new(), CancellationToken::new());
+        let _signals = shutdown::on_signals([quiet.clone(), hurry.clone()])
+            .map_err(|error| setup(format!("cannot listen for signals: {error}")))?;
+        self.work(quiet, hurry).await
+    }
+
+    /// Like [`run`](Self::run), but shuts down when `shutdown` completes instead of on a signal.
+    pub async fn run_until(self, shutdown: impl Future) -> Result {
+        let quiet = CancellationToken::new();
+        let trigger = async {
+            shutdown.await;
+            quiet.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = self.work(quiet.clone(), CancellationToken::new()) => result,
+            never = trigger => never,
+        }
+    }
+
+    async fn work(self, quiet: CancellationToken, hurry: CancellationToken) -> Result {
+        let grace = self.grace.min(crate::store::MAX_DELAY);
+        let (shared, weights) = self.prepare()?;
+        report::started(&shared);
+        let _retire = lease::start(&shared)
+            .map_err(|error| setup(format!("cannot start the lease thread: {error}")))?;
+        let dispatcher = Dispatcher::new(shared, weights);
+        let task = AbortOnDropHandle::new(tokio::spawn(dispatcher.run(quiet, hurry, grace)));
+        task.await.map_err(|error| setup(format!("the worker stopped: {error}")))
+    }
+
+    /// Checks everything that can be checked. Also returns the queues' weights, if they have any.
+    fn prepare(mut self) -> Result<(Arc<Shared>, Option<Vec<u32>>)> {
+        let registry = Registry::linked()?;
+        registry.expect_handlers()?;
+        if self.queues.is_empty() {
+            let named: BTreeSet<_> =
+                registry.handlers.iter().flat_map(|h| h.spec.queues()).collect();
+            self.queues = named.into_iter().map(|queue| (queue.into(), Some(1))).collect();
+        }
+        self.check_options()?;
+        let runnable = registry.handlers.iter().map(|handler| self.can_run(handler));
+        let runnable = runnable.collect::<Result<_>>()?;
+        let posts =
+            self.queues.iter().map(|(queue, _)| self.client.partition(queue).map(Post::new));
+        let posts: Vec<_> = posts.collect::<Result<_>>()?;
+        let weighted = self.queues.iter().any(|(_, weight)| weight.is_some());
+        let weights = weighted.then(|| self.queues.iter().map(|(_, w)| w.unwrap_or(1)).collect());
+        let shared = Shared {
+            floor: Mutex::new(Floor::new(posts.len(), registry.handlers.len())),
+            client: self.client,
+            registry,
+            runnable,
+            provided: Arc::new(self.provided),
+            concurrency: self.concurrency,
+            lease: self.lease,
+            posts,
+            news: Notify::new(),
+            retired: CancellationToken::new(),
+            report: Report::default(),
+        };
+        Ok((Arc::new(shared), weights))
+    }
+
+    fn check_options(&self) -> Result {
+        if !(1..=1_000_000).contains(&self.concurrency) {
+            let given = self.concurrency;
+            return Err(setup(format!("concurrency must be from 1 to 1000000, not {given}")));
+        }
+        if !(Duration::from_millis(100)..=Duration::from_hours(24)).contains(&self.lease) {
+            let given = humantime::format_duration(self.lease);
+            return Err(setup(format!("the lease must be from 100ms to a day, not {given}")));
+        }
+        let mut seen = BTreeSet::new();
+        for (queue, weight) in &self.queues {
+            crate::id::check_name("queue", queue)?;
+            if *weight == Some(0) {
+                return Err(setup(format!("the weight of queue `{queue}` must be at least 1")));
+            }
+            if !seen.insert(queue) {
+                return Err(setup(format!("queue `{queue}` is named twice")));
+            }
+        }
+        Ok(())
+    }
+
+    /// A handler may lack what it borrows only if none of its queues is served.
+    fn can_run(&self, handler: &crate::registry::Handler) -> Result<bool> {
+        let Some(missing) = (handler.lent)().into_iter().find(|lent| !self.provided.has(lent))
+        else {
+            return Ok(true);
+        };
+        if !handler.spec.queues().any(|own| self.queues.iter().any(|(queue, _)| queue == own)) {
+            return Ok(false);
+        }
+        let (job, lent) = (handler.spec.name, missing.name);
+        let call = match lent.starts_with("dyn ") {
+            true => format!("provide_arc::<{lent}>(…)"),
+            false => format!("provide::<{lent}>(…)"),
+        };
+        Err(setup(format!(
+            "job `{job}` borrows a `{lent}`, and the worker has none: call `.{call}` on the worker"
+        )))
+    }
+}
+
+fn setup(message: String) -> Error {
+    Error::new(ErrorKind::Setup, message)
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Worker");
+        fields.field("client", &self.client).field("queues", &self.queues).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+//! What the dispatcher believes of one partition.
+
+use crate::store::{ClaimId, LANES, Outlook};
+use std::{collections::BTreeSet, time::Duration};
+use tokio::time::Instant;
+
+#[derive(Default)]
+pub(super) struct Source {
+    pub(super) weight: f64,
+    /// Jobs claimed, over the weight. The busy source with the least goes first.
+    pub(super) served: f64,
+    /// A claim may find jobs.
+    pub(super) ready: bool,
+    /// There is news, so an exchange is owed even if there is no room: it passes the news on.
+    pub(super) poked: bool,
+    pub(super) next_due: Option<Instant>,
+    pub(super) shelves: BTreeSet<String>,
+    /// For each lane, what it has in flight.
+    pub(super) lanes: [Option<Flight>; LANES],
+    sent: u64,
+    /// The number of the newest request that has been answered.
+    heard: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Flight {
+    pub(super) asked: usize,
+    pub(super) asked_shelves: bool,
+    pub(super) settles: bool,
+    pub(super) poked: bool,
+}
+
+impl Source {
+    pub(super) fn new(weight: u32) -> Self {
+        Self { weight: weight.into(), ready: true, poked: true, ..Self::default() }
+    }
+
+    pub(super) fn flights(&self) -> impl Iterator<Item = &Flight> {
+        self.lanes.iter().flatten()
+    }
+
+    /// Whether jobs may be waiting that no answer has accounted for.
+    pub(super) fn is_busy(&self) -> bool {
+        self.ready || self.poked || self.flights().any(|flight| flight.poked)
+    }
+
+    pub(super) fn free_lane(&self) -> Option<usize> {
+        self.lanes.iter().position(Option::is_none)
+    }
+
+    pub(super) fn depart(&mut self, lane: usize, flight: Flight) -> ClaimId {
+        self.lanes[lane] = Some(flight);
+        self.poked = false;
+        self.sent += 1;
+        ClaimId { number: self.sent, lane: lane as u8 }
+    }
+
+    /// Takes in the answer to a request, unless a later one has overtaken it.
+    pub(super) fn hear(&mut self, request: ClaimId, outlook: Outlook, now: Instant) {
+        if request.number > self.heard {
+            self.heard = request.number;
+            self.ready = outlook.ready;
+            self.next_due = due_instant(&outlook, now);
+            self.shelves = outlook.shelves;
+        } else {
+            // A resend runs after requests that were sent later, so this may be the newer view.
+            self.overhear(outlook, now);
+        }
+    }
+
+    /// Takes in an outlook of unknown age, which can add work but never rule it out.
+    pub(super) fn overhear(&mut self, outlook: Outlook, now: Instant) {
+        self.poked |= outlook.ready && !self.ready;
+        self.next_due = self.next_due.into_iter().chain(due_instant(&outlook, now)).min();
+        if !outlook.shelves.is_empty() {
+            self.shelves = outlook.shelves;
+        }
+    }
+}
+
+/// Only the difference between two of the store's times is used, so the host's clock is not.
+fn due_instant(outlook: &Outlook, now: Instant) -> Option<Instant> {
+    outlook.next_due.map(|due| now + Duration::from_millis(due.saturating_sub(outlook.now)))
+}

@@ -1,0 +1,220 @@
+//! Writes the code. It only names parts of `jobs::internal`, where the logic is.
+
+use crate::model::{Function, Model, Param};
+use crate::options::Options;
+use crate::validate::stored_name;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Attribute, Ident, Path, ext::IdentExt, spanned::Spanned};
+
+pub(crate) fn job(model: &Model<'_>, options: &Options) -> TokenStream {
+    let Function { vis, sig, body, .. } = model.function;
+    let name = &sig.ident;
+    let (items, job) = match &options.implements {
+        Some(declared) => {
+            let docs = model.function.attrs.iter().filter(|attr| is_for_callers(attr));
+            (quote!(#(#docs)* #[allow(non_camel_case_types)] #vis enum #name {}), declared.clone())
+        }
+        None => (declaration(model, options), name.clone().into()),
+    };
+    let handler = body.is_some().then(|| handler(model, &job));
+    quote!(#items #handler)
+}
+
+/// Whether an attribute describes the function to its callers, rather than its body.
+fn is_for_callers(attr: &Attribute) -> bool {
+    attr.path().is_ident("doc") || attr.path().is_ident("deprecated")
+}
+
+/// A name that the user's code can neither see nor shadow.
+fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// The trait that splits the function's return type into a value and an error.
+fn split(model: &Model<'_>) -> TokenStream {
+    let returns = &model.returns;
+    quote! {
+        <#returns as ::jobs::internal::Split<{
+            #[allow(unused_imports)]
+            use ::jobs::internal::Infallible as _;
+            ::jobs::internal::Returns::<#returns>::FALLIBLE
+        }>>
+    }
+}
+
+/// The function that builds a call, and the type that stands for the job.
+fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
+    let Function { attrs, vis, sig, body } = model.function;
+    let name = &sig.ident;
+    let attrs = attrs.iter().filter(|attr| is_for_callers(attr) || body.is_none());
+    let (fields, types): (Vec<_>, Vec<_>) =
+        model.owned().map(|owned| (&owned.field, owned.ty)).unzip();
+    let about = format!("The job that [`{0}()`] calls, and its arguments.", name.unraw());
+    let registration = register(&quote!(::jobs::internal::Declaration::of::<#name>()));
+    let (spec, split, codec) = (spec(model, options), split(model), codec(model));
+    quote! {
+        #[doc = #about]
+        #[allow(non_camel_case_types, dead_code)]
+        #vis struct #name {
+            #(#[doc = "An argument of the job."] #vis #fields: #types,)*
+        }
+
+        #(#attrs)*
+        #[allow(dead_code, clippy::too_many_arguments, clippy::fn_params_excessive_bools)]
+        #vis fn #name(#(#fields: #types),*) -> ::jobs::Call<#name> {
+            ::jobs::Call::new(#name { #(#fields),* })
+        }
+
+        #[automatically_derived]
+        impl ::jobs::Job for #name {
+            type Output = #split::Output;
+            const SPEC: &'static ::jobs::internal::Spec = &#spec;
+            #codec
+        }
+
+        #registration
+    }
+}
+
+fn register(entry: &TokenStream) -> TokenStream {
+    quote!(::jobs::internal::inventory::submit!(#entry);)
+}
+
+fn path_of(model: &Model<'_>) -> TokenStream {
+    let name = model.function.sig.ident.unraw().to_string();
+    quote!(::core::concat!(::core::module_path!(), "::", #name))
+}
+
+fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
+    let Options { aliases, retired, fields, .. } = options;
+    let (name, path) = (stored_name(model, options), path_of(model));
+    let arguments = model.owned().flat_map(|owned| &owned.names).chain(retired);
+    quote! {
+        ::jobs::internal::Spec {
+            name: #name,
+            aliases: &[#(#aliases),*],
+            path: #path,
+            arguments: &[#(#arguments),*],
+            #(#fields,)*
+            ..::jobs::internal::Spec::DEFAULT
+        }
+    }
+}
+
+/// Both methods name `Argument` with the span of the user's type, so that the compiler reports a
+/// type that is not serialisable once, and there.
+fn codec(model: &Model<'_>) -> TokenStream {
+    let (writer, arguments) = (local("writer"), local("arguments"));
+    let count = model.owned().count() as u32;
+    let writes = model.owned().map(|owned| {
+        let (field, ty, name) = (&owned.field, owned.ty, &owned.names[0]);
+        quote!(#writer.put(#name, &self.#field, <#ty as ::jobs::Argument>::encode)?;)
+    });
+    let reads = model.owned().map(|owned| {
+        let (field, ty, names) = (&owned.field, owned.ty, &owned.names);
+        let how = quote!(&[#(#names),*], <#ty as ::jobs::Argument>::decode);
+        match &owned.default {
+            Some(default) => quote!(#field: #arguments.optional(#how)?.unwrap_or_else(|| #default)),
+            None => quote!(#field: #arguments.required(#how)?),
+        }
+    });
+    let error = quote!(::jobs::internal::ArgumentError);
+    quote! {
+        fn write(&self, #writer: &mut ::jobs::internal::ArgumentWriter) -> ::core::result::Result<(), #error> {
+            #writer.begin(#count);
+            #(#writes)*
+            ::core::result::Result::Ok(())
+        }
+
+        fn read(#arguments: &::jobs::internal::Arguments<'_>) -> ::core::result::Result<Self, #error> {
+            ::core::result::Result::Ok(Self { #(#reads),* })
+        }
+    }
+}
+
+/// The body as `run`, and its entry in the registry.
+fn handler(model: &Model<'_>, job: &Path) -> TokenStream {
+    let Function { attrs, vis, body, .. } = model.function;
+    let attrs = attrs.iter().filter(|attr| !is_for_callers(attr));
+    let mut sig = model.function.plain_signature();
+    let name =
+        std::mem::replace(&mut sig.ident, Ident::new("run", model.function.sig.ident.span()));
+    let lent = model.params.iter().filter_map(|param| match param {
+        Param::Lent(ty) => Some(ty),
+        Param::Owned(_) => None,
+    });
+    let (start, path) = (start(model, job), path_of(model));
+    let registration = register(&quote! {
+        ::jobs::internal::Handler {
+            spec: <#job as ::jobs::Job>::SPEC,
+            path: #path,
+            lent: || ::std::vec![#(::jobs::internal::Lent::of::<#lent>()),*],
+            start: #start,
+        }
+    });
+    quote! {
+        impl #name {
+            /// Runs the job's body here and now, with no queue, retries or timeout.
+            #(#attrs)*
+            #[allow(
+                clippy::unused_async,
+                clippy::needless_pass_by_value,
+                clippy::missing_errors_doc,
+                clippy::missing_panics_doc,
+                clippy::must_use_candidate,
+                clippy::trivially_copy_pass_by_ref
+            )]
+            #vis #sig #body
+        }
+
+        #registration
+    }
+}
+
+/// Decodes the arguments and prepares a call of `run`. For a declaration in another crate, this is
+/// also what makes the compiler compare the two signatures.
+fn start(model: &Model<'_>, job: &Path) -> TokenStream {
+    let name = &model.function.sig.ident;
+    let (arguments, context, returned) = (local("arguments"), local("context"), local("returned"));
+    let binding = |field: &Ident| {
+        format_ident!(
+            "argument_{}",
+            field.unraw(),
+            span = Span::mixed_site().located_at(field.span())
+        )
+    };
+    let fields = model.owned().map(|owned| &owned.field);
+    let bindings = fields.clone().map(binding);
+    let pattern = quote_spanned!(generated(name.span())=> #job { #(#fields: #bindings),* });
+    let passed = model.params.iter().map(|param| match param {
+        Param::Owned(owned) => binding(&owned.field).into_token_stream(),
+        Param::Lent(ty) => quote!(::jobs::internal::lend::<#ty>(&#context)),
+    });
+    let split = split(model);
+    let finish = quote_spanned! {generated(model.returns.span())=>
+        #[allow(unused_imports)]
+        use ::jobs::internal::LocalError as _;
+        let #returned: ::core::result::Result<<#job as ::jobs::Job>::Output, _> =
+            #split::split(#returned).map_err(|error| ::jobs::internal::Raised(error).into_failed());
+        ::jobs::internal::finish(#returned, ::jobs::Argument::encode)
+    };
+    let call = quote!(let #returned = #name::run(#(#passed),*));
+    let work = match model.function.sig.asyncness {
+        Some(_) => {
+            quote_spanned!(generated(name.span())=> ::jobs::internal::Work::future(async move { #call.await; #finish }))
+        }
+        None => quote!(::jobs::internal::Work::blocking(move || { #call; #finish })),
+    };
+    quote! {
+        |#arguments, #context| {
+            let #pattern = <#job as ::jobs::Job>::read(#arguments)?;
+            ::core::result::Result::Ok(#work)
+        }
+    }
+}
+
+/// Errors point at the user's token, while lints know that the code is not the user's.
+fn generated(at: Span) -> Span {
+    Span::mixed_site().located_at(at)
+}

@@ -1,0 +1,35 @@
+//! What stands in for a function that cannot be a job, so that its callers still compile.
+
+use crate::model::{Function, as_reference, owned_form};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Error, FnArg};
+
+pub(crate) fn without_model(function: &Function, error: &Error) -> TokenStream {
+    let error = error.to_compile_error();
+    let Function { attrs, vis, body, .. } = function;
+    let mut sig = function.plain_signature();
+    let body = body.as_ref().map_or(quote!({ loop {} }), |body| quote!(#body));
+    if sig.receiver().is_some() {
+        return quote!(#error #(#attrs)* #vis #sig #body);
+    }
+
+    let lent = |input: &&FnArg| match input {
+        FnArg::Typed(typed) => {
+            as_reference(&typed.ty).is_some_and(|it| owned_form(&it.elem).is_none())
+        }
+        FnArg::Receiver(_) => false,
+    };
+    let passed: Vec<_> = sig.inputs.iter().filter(|input| !lent(input)).cloned().collect();
+    let (name, generics) = (sig.ident.clone(), sig.generics.clone());
+    let bounds = &generics.where_clause;
+    // The body stays, so that what it uses is not reported as unused.
+    sig.ident = format_ident!("__{name}_body");
+    quote! {
+        #error
+        #[allow(warnings)]
+        #vis fn #name #generics (#(#passed),*) -> ::jobs::Call<::jobs::internal::Mistaken> #bounds { loop {} }
+        #[allow(warnings)]
+        #sig #body
+    }
+}

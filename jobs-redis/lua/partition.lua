@@ -1,0 +1,87 @@
+-- Begins every script: the request, the clock and the partition's own fields.
+--
+-- Before this come `key`, a table of the declared keys by name, and the constants that Rust and
+-- Lua share. ARGV[1] is the request, a MessagePack map. Scripts answer in MessagePack too.
+--
+-- Two habits of Redis shape all that follows. A script that fails is not rolled back, so whatever
+-- can be refused is refused before the first write. And a full server checks only a script's first
+-- write, so a script that must work there begins with `begin_draining`.
+
+local call = redis.call
+local request = cmsgpack.unpack(ARGV[1])
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local meta = {}
+do
+  local fields = call('HGETALL', key.meta)
+  for i = 1, #fields, 2 do
+    meta[fields[i]] = tonumber(fields[i + 1])
+  end
+end
+if meta.format and meta.format ~= FORMAT then
+  return redis.error_reply('FORMAT ' .. meta.format)
+end
+
+local changed_meta = {}
+
+local function set(field, value)
+  meta[field] = value
+  changed_meta[field] = true
+end
+
+local function count(field, by)
+  set(field, (meta[field] or 0) + by)
+  return meta[field]
+end
+
+local function setting(field)
+  return meta[field] or DEFAULTS[field]
+end
+
+local function write_meta()
+  local fields, n = { 'format', FORMAT }, 2
+  for field in pairs(changed_meta) do
+    fields[n + 1], fields[n + 2], n = field, meta[field], n + 2
+  end
+  if n > 2 or not meta.format then
+    call('HSET', key.meta, unpack(fields))
+  end
+end
+
+-- A removal is allowed on a full server, and lets the writes after it through.
+local function begin_draining()
+  call('DEL', key.absent)
+end
+
+-- One command for any number of arguments, or pairs of them: `unpack` takes under 8,000.
+local function call_all(command, target, values)
+  for first = 1, #values, 4000 do
+    call(command, target, unpack(values, first, math.min(first + 3999, #values)))
+  end
+end
+
+-- The lowest score of a sorted set.
+local function first_score(target)
+  return tonumber(call('ZRANGE', target, 0, 0, 'WITHSCORES')[2])
+end
+
+-- Up to `limit` members that start with `prefix`, from a set that is kept in lexical order.
+local function with_prefix(target, prefix, limit)
+  return call('ZRANGEBYLEX', target, '[' .. prefix, '(' .. prefix .. AFTER_ALL, 'LIMIT', 0, limit)
+end
+
+-- Splits ids that are packed end to end.
+local function split_ids(packed, first)
+  local ids, n = {}, 0
+  for at = first or 1, #packed, 16 do
+    n = n + 1
+    ids[n] = string.sub(packed, at, at + 15)
+  end
+  return ids
+end
+
+-- Leaves a marker for one sleeping worker.
+local function wake()
+  call('ZADD', key.wake, 0, '')
+end

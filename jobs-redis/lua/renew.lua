@@ -1,0 +1,18 @@
+-- Takes or extends a lease, and reports what there is to do.
+--
+-- request  run, lease, join
+-- reply    {lost, lapsed, chores, outlook}
+--
+-- Sent twice, it extends twice. A late copy of a join leaves a lease that holds nothing, and lapses.
+
+begin_draining()
+local lost = not (request.join or has_lease(request.run))
+if not lost then
+  call('ZADD', key.leases, now + request.lease, request.run)
+end
+return cmsgpack.pack({
+  lost = lost,
+  lapsed = (first_score(key.leases) or now) < now,
+  chores = overdue_dead() > 0 or overdue_finished() > 0,
+  outlook = outlook(),
+})

@@ -1,0 +1,102 @@
+-- Applies a worker's outcomes.
+--
+-- An entry of `held` is a claim's name followed by the ids that it still holds. That is the fence:
+-- an outcome counts only if its id is still there, so a second copy or a late one does nothing.
+
+local function succeed_plainly(ids)
+  call_all('HDEL', key.bodies, ids)
+  count('succeeded', #ids)
+  load(ids)
+  for i = 1, #ids do
+    if jobs[ids[i]] then
+      leave(jobs[ids[i]])
+    end
+  end
+end
+
+local function note_failure(job, message)
+  note_error(job, message)
+  job.failures, job.crashes = (job.failures or 0) + 1, nil
+  count('failed', 1)
+end
+
+local outcomes = {}
+
+function outcomes.succeeded(job, outcome)
+  job.result, job.crashes = outcome.result, nil
+  count('succeeded', 1)
+  finish(job, 'succeeded', outcome.keep)
+end
+
+function outcomes.retry(job, outcome)
+  note_failure(job, outcome.error)
+  schedule(job, after(outcome.delay))
+end
+
+function outcomes.dead(job, outcome)
+  note_failure(job, outcome.error)
+  finish(job, 'dead')
+end
+
+function outcomes.snooze(job, outcome)
+  if job.crashes then
+    job.crashes = nil
+    save(job)
+  end
+  schedule(job, after(outcome.delay))
+end
+
+function outcomes.hand_back(job)
+  offer(job, true)
+end
+
+function outcomes.shelve(job, outcome)
+  shelve(job, outcome.shelf)
+end
+
+-- Takes `done` and the ids of `others` out of `held`, all packed. Returns those of each that were
+-- there, and what is left.
+local function take_out(held, done, others)
+  if #others == 0 and string.sub(held, 1, #done) == done then
+    return split_ids(done), others, string.sub(held, #done + 1)
+  end
+  local ids, holds = split_ids(held), {}
+  for i = 1, #ids do
+    holds[ids[i]] = true
+  end
+  local found_done, found_others, rest = {}, {}, {}
+  for _, id in ipairs(split_ids(done)) do
+    found_done[#found_done + 1], holds[id] = holds[id] and id or nil, nil
+  end
+  for _, outcome in ipairs(others) do
+    found_others[#found_others + 1], holds[outcome.id] = holds[outcome.id] and outcome or nil, nil
+  end
+  for i = 1, #ids do
+    rest[#rest + 1] = holds[ids[i]] and ids[i] or nil
+  end
+  return found_done, found_others, table.concat(rest)
+end
+
+local function settle(settlement)
+  local claim = settlement.claim
+  local entry = with_prefix(key.held, claim, 1)[1]
+  if not entry then
+    return
+  end
+  local held = string.sub(entry, #claim + 1)
+  local done, others, rest = take_out(held, settlement.done, settlement.outcomes)
+  call('ZREM', key.held, entry)
+  if #rest > 0 then
+    call('ZADD', key.held, 0, claim .. rest)
+  end
+  count('running', -(#done + #others))
+  succeed_plainly(done)
+  local ids = {}
+  for i, outcome in ipairs(others) do
+    ids[i] = outcome.id
+  end
+  load(ids)
+  for _, outcome in ipairs(others) do
+    outcomes[outcome.kind](loaded(outcome.id), outcome)
+  end
+end

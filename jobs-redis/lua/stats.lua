@@ -1,0 +1,27 @@
+-- Counts a partition's jobs. It writes nothing.
+
+local ready = -(meta.tombstones or 0)
+for _, list in ipairs({ key.critical, key.high, key.normal, key.low }) do
+  ready = ready + call('LLEN', list)
+end
+-- Due jobs stay in `scheduled` until a worker comes, but they wait for nothing else.
+local due = call('ZCOUNT', key.scheduled, '-inf', now)
+
+local shelves, counts = {}, call('HRANDFIELD', key.shelves, SHELVES_SHOWN, 'WITHVALUES')
+for i = 1, #counts, 2 do
+  shelves[#shelves + 1] = { counts[i], tonumber(counts[i + 1]) }
+end
+
+return cmsgpack.pack({
+  ready = math.max(ready, 0) + due,
+  scheduled = call('ZCARD', key.scheduled) - due,
+  waiting = call('ZCARD', key.shelved),
+  running = math.max(meta.running or 0, 0),
+  dead = call('ZCARD', key.dead),
+  finished = call('ZCARD', key.finished),
+  succeeded = meta.succeeded or 0,
+  failed = meta.failed or 0,
+  dropped = meta.dropped or 0,
+  workers = call('ZCOUNT', key.leases, now, '+inf'),
+  shelves = shelves,
+})

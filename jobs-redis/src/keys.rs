@@ -1,0 +1,68 @@
+//! Every key name.
+
+use jobs_core::store::{Partition, Uid};
+
+/// The keys of a partition, which every script declares whole. Lua has them as `key.NAME`.
+///
+/// `absent` never exists. While a slot migrates, Redis refuses a script that declares a missing
+/// key before it starts, instead of failing it halfway.
+pub(crate) const NAMES: &[&str] = &[
+    "meta",
+    "bodies",
+    "records",
+    "critical",
+    "high",
+    "normal",
+    "low",
+    "scheduled",
+    "shelved",
+    "shelves",
+    "held",
+    "leases",
+    "lanes",
+    "tombstones",
+    "endings",
+    "dead",
+    "finished",
+    "wake",
+    "absent",
+];
+
+#[derive(Clone)]
+pub(crate) struct Keys {
+    namespace: String,
+}
+
+impl Keys {
+    pub(crate) fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.into() }
+    }
+
+    /// What all keys of a partition start with. The braces keep them in one cluster slot.
+    pub(crate) fn prefix(&self, partition: &Partition) -> String {
+        format!("{}:{{{partition}}}:", self.namespace)
+    }
+
+    pub(crate) fn meta(&self, partition: &Partition) -> String {
+        self.prefix(partition) + "meta"
+    }
+
+    pub(crate) fn wake(&self, partition: &Partition) -> String {
+        self.prefix(partition) + "wake"
+    }
+
+    /// The name, within its partition, of the receipt of a producer or an action.
+    pub(crate) fn receipt(sender: Uid) -> String {
+        format!("receipt:{sender}")
+    }
+
+    /// The set of the partitions that have been used.
+    pub(crate) fn partitions(&self) -> String {
+        format!("{}:partitions", self.namespace)
+    }
+
+    /// Ends the blocking read of one listener.
+    pub(crate) fn bell(&self, listener: Uid) -> String {
+        format!("{}:bell:{listener}", self.namespace)
+    }
+}

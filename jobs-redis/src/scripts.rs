@@ -1,0 +1,87 @@
+//! The scripts, joined from their modules.
+
+use crate::keys;
+use crate::request::CLAIM_NAME;
+use jobs_core::QueueSettings;
+use jobs_core::store::{self, millis};
+use std::fmt::Write;
+
+/// The version of the stored format, kept in each partition.
+pub(crate) const FORMAT: u32 = 1;
+
+/// The bytes before the envelope in a body: when the job was first due.
+pub(crate) const STAMP: usize = 6;
+
+macro_rules! join {
+    ($($module:literal),*) => { concat!($(include_str!(concat!("../lua/", $module, ".lua"))),*) };
+}
+
+pub(crate) struct Script {
+    pub(crate) source: String,
+    pub(crate) hash: String,
+}
+
+pub(crate) struct Scripts {
+    pub(crate) enqueue: Script,
+    pub(crate) exchange: Script,
+    pub(crate) renew: Script,
+    pub(crate) sweep: Script,
+    pub(crate) get: Script,
+    pub(crate) act: Script,
+    pub(crate) stats: Script,
+    pub(crate) configure: Script,
+}
+
+impl Scripts {
+    /// Each of `edits` replaces a piece of the source.
+    pub(crate) fn new(edits: &[(String, String)]) -> Self {
+        let header = header();
+        let script = |modules: &str| {
+            let source = format!("{header}{modules}");
+            let source = edits.iter().fold(source, |source, (old, new)| source.replace(old, new));
+            Script { hash: redis::Script::new(&source).get_hash().into(), source }
+        };
+        Self {
+            enqueue: script(join!("partition", "state", "enqueue")),
+            exchange: script(join!("partition", "state", "outlook", "settle", "claim", "exchange")),
+            renew: script(join!("partition", "state", "outlook", "renew")),
+            sweep: script(join!("partition", "state", "sweep")),
+            get: script(join!("partition", "state", "locate", "get")),
+            act: script(join!("partition", "state", "locate", "act")),
+            stats: script(join!("partition", "stats")),
+            configure: script(join!("partition", "configure")),
+        }
+    }
+}
+
+/// The keys by name, and the constants that Rust and Lua must agree on.
+fn header() -> String {
+    let mut lua = String::from("local key = {");
+    for (index, name) in keys::NAMES.iter().chain(&["receipt"]).enumerate() {
+        write!(lua, " {name} = KEYS[{}],", index + 1).expect("a String takes any write");
+    }
+    let defaults =
+        QueueSettings::default().fields().map(|(name, value)| format!("{name} = {value}"));
+    let constants = [
+        ("FORMAT", FORMAT.to_string()),
+        ("STAMP", STAMP.to_string()),
+        ("CLAIM_NAME", CLAIM_NAME.to_string()),
+        // Sorts after whatever follows a prefix: a priority, a claim's number or an id.
+        ("AFTER_ALL", format!("'{}'", r"\255".repeat(16))),
+        ("BATCH_JOBS", store::BATCH_JOBS.to_string()),
+        ("BATCH_BYTES", store::BATCH_BYTES.to_string()),
+        ("LANES", store::LANES.to_string()),
+        ("SUSPECTS", format!("{:?}", store::SUSPECTS)),
+        ("SUSPECT_CRASHES", store::SUSPECT_CRASHES.to_string()),
+        ("FATAL_CRASHES", store::FATAL_CRASHES.to_string()),
+        ("CRASHED", format!("{:?}", store::CRASHED)),
+        ("SHELVES_SHOWN", store::SHELVES_SHOWN.to_string()),
+        ("ERRORS_KEPT", store::ERRORS_KEPT.to_string()),
+        ("RECEIPT_HORIZON", format!("'{}'", millis(store::RECEIPT_HORIZON))),
+        // An action is resent at once or not at all.
+        ("ACTION_HORIZON", "'60000'".into()),
+        ("DEFAULTS", format!("{{ {} }}", defaults.join(", "))),
+    ];
+    lua += " }\n";
+    constants.iter().fold(lua, |lua, (name, value)| lua + &format!("local {name} = {value}\n"))
+}

@@ -1,0 +1,64 @@
+//! `init`: gives a Cargo project its worker program.
+
+use super::{Outcome, args::Globals, print, project::Package};
+use std::{fs, io::Write, path::Path};
+
+const LIBRARY: &str = r#"//! Jobs live in the library, where both the application and the worker can reach them.
+
+/// Try it: `jobs enqueue greet '{"name": "Ada"}'`
+#[jobs::job]
+pub async fn greet(name: String) {
+    println!("Hello, {name}!");
+}
+"#;
+
+pub(super) fn run(globals: &Globals) -> Outcome {
+    let package = Package::find(globals)?;
+    if let Some(worker) = package.worker() {
+        return print(format_args!(
+            "{} is there already, and was left as it is.",
+            worker.src_path.display()
+        ));
+    }
+    if !package.dependencies.iter().any(|dependency| dependency.name == "typed-jobs") {
+        return Err(format!(
+            "package `{}` does not depend on typed-jobs: add that first",
+            package.name
+        )
+        .into());
+    }
+
+    let library = match package.targets.iter().find(|target| target.is("lib") || target.is("rlib"))
+    {
+        Some(library) => &library.name,
+        None => {
+            create(package.directory(), "src/lib.rs", LIBRARY)?;
+            print("A worker cannot see jobs in src/main.rs: keep them in the library.")?;
+            &package.name
+        }
+    };
+    let worker = format!(
+        "//! Runs this project's jobs. To lend them shared state, give `main!` a set-up function.\n\n\
+         use {} as _; // links the crate that holds the jobs\n\njobs::main!();\n",
+        library.replace('-', "_")
+    );
+    create(package.directory(), "src/bin/worker.rs", &worker)?;
+
+    let programs: Vec<_> = package.targets.iter().filter(|target| target.is("bin")).collect();
+    if let ([only], None) = (&programs[..], &package.default_run) {
+        let line = format!("default-run = \"{}\"", only.name);
+        print(format_args!(
+            "For a plain `cargo run` to keep working, add `{line}` under [package]."
+        ))?;
+    }
+    print("Start it with `jobs worker`.")
+}
+
+/// Never overwrites.
+fn create(directory: &Path, name: &str, text: &str) -> Outcome {
+    let path = directory.join(name);
+    let written = fs::create_dir_all(path.parent().unwrap_or(directory))
+        .and_then(|()| fs::File::create_new(&path)?.write_all(text.as_bytes()));
+    written.map_err(|error| format!("cannot create {}: {error}", path.display()))?;
+    print(format_args!("Wrote {name}."))
+}

@@ -1,0 +1,122 @@
+//! The Cargo project around the current directory, and its worker.
+
+use super::{Outcome, args::Globals};
+use serde::Deserialize;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+#[derive(Deserialize)]
+pub(super) struct Package {
+    pub(super) name: String,
+    manifest_path: PathBuf,
+    pub(super) targets: Vec<Target>,
+    pub(super) dependencies: Vec<Dependency>,
+    pub(super) default_run: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Target {
+    pub(super) name: String,
+    kind: Vec<String>,
+    pub(super) src_path: PathBuf,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Dependency {
+    pub(super) name: String,
+}
+
+impl Target {
+    pub(super) fn is(&self, kind: &str) -> bool {
+        self.kind.iter().any(|own| own == kind)
+    }
+}
+
+impl Package {
+    /// The package named with `-p`, or the one that this directory is in, or the workspace's only
+    /// one that has a worker.
+    pub(super) fn find(globals: &Globals) -> Outcome<Self> {
+        #[derive(Deserialize)]
+        struct Metadata {
+            packages: Vec<Package>,
+        }
+        let here = std::env::current_dir()?;
+        if !here.ancestors().any(|directory| directory.join("Cargo.toml").exists()) {
+            return Err("this command needs your jobs' code, and there is no Cargo project here. Run it in \
+                your project, or run the worker program that the project builds"
+                .into());
+        }
+        let metadata = cargo(&["metadata", "--no-deps", "--format-version", "1"])?;
+        let Metadata { mut packages } = serde_json::from_str(&metadata)?;
+        let names = packages.iter().map(|package| &*package.name).collect::<Vec<_>>().join(", ");
+        let all = || packages.iter().enumerate();
+        let index = match &globals.package {
+            Some(name) => packages.iter().position(|package| package.name == *name),
+            None => {
+                let around = all().filter(|(_, package)| here.starts_with(package.directory()));
+                let nearest =
+                    around.max_by_key(|(_, package)| package.manifest_path.components().count());
+                let workers: Vec<_> =
+                    all().filter(|(_, package)| package.worker().is_some()).collect();
+                nearest
+                    .or(workers.first().copied().filter(|_| workers.len() == 1))
+                    .map(|(index, _)| index)
+            }
+        };
+        let index = index.ok_or_else(|| format!("name the package with -p: one of {names}"))?;
+        Ok(packages.swap_remove(index))
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        self.manifest_path.parent().unwrap_or(&self.manifest_path)
+    }
+
+    pub(super) fn worker(&self) -> Option<&Target> {
+        self.targets.iter().find(|target| target.is("bin") && target.name == "worker")
+    }
+}
+
+/// Builds the project's worker, and becomes it, with the same arguments.
+///
+/// Not `cargo run`, which would print those arguments, and with them any password.
+pub(super) fn exec_worker(globals: &Globals) -> Outcome {
+    #[derive(Deserialize)]
+    struct Artifact {
+        executable: PathBuf,
+    }
+    let package = Package::find(globals)?;
+    if package.worker().is_none() {
+        return Err(format!(
+            "package `{}` has no `worker` program: `jobs init` adds one",
+            package.name
+        )
+        .into());
+    }
+    let mut build = vec![
+        "build",
+        "--message-format=json-render-diagnostics",
+        "--bin",
+        "worker",
+        "-p",
+        &package.name,
+    ];
+    build.extend(globals.release.then_some("--release"));
+    let built =
+        cargo(&build)?.lines().rev().find_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let mut worker = Command::new(built.ok_or("cargo built no program")?.executable);
+    worker.args(std::env::args_os().skip(1));
+    #[cfg(unix)]
+    return Err(std::os::unix::process::CommandExt::exec(&mut worker).into());
+    #[cfg(not(unix))]
+    std::process::exit(worker.status()?.code().unwrap_or(1))
+}
+
+/// Runs cargo with its progress and errors on the terminal, and returns its output.
+fn cargo(args: &[&str]) -> Outcome<String> {
+    let output = Command::new("cargo").args(args).stderr(Stdio::inherit()).output();
+    let output = output.map_err(|error| format!("cannot run cargo: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("`cargo {}` failed", args[0]).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}

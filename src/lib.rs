@@ -1,0 +1,71 @@
+//! Background jobs for Rust, on Redis.
+//!
+//! Put [`#[job]`](macro@job) on a function. Calling it then builds a [`Call`], which you enqueue
+//! for now or later; a [`Worker`] runs it, in this process or another.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/minimal.rs")]
+//! ```
+//!
+//! A job that has been accepted runs at least once, or ends on record with the reason, whatever
+//! happens to workers or to the connection. [`main!`] makes a worker program with a command line.
+//!
+//! | feature | default | gives |
+//! |---|---|---|
+//! | `redis` | yes | the Redis store; `memory://` needs no feature |
+//! | `cli` | yes | [`main!`] and the `jobs` binary |
+
+#![warn(missing_docs)]
+
+#[cfg(feature = "cli")]
+mod cli;
+mod connect;
+
+pub use connect::{Connect, connect, connect_env};
+pub use jobs_core::{
+    Argument, Call, Client, Context, Error, ErrorKind, Failure, Handle, Job, JobId, JobInfo,
+    Priority, Queue, QueueSettings, QueueStats, Result, State, Stored, Worker, enqueue_all,
+    permanent, retry_in, snooze,
+};
+
+/// Makes a function a job.
+///
+#[doc = include_str!("../docs/jobs.md")]
+pub use jobs_macros::job;
+
+/// What the macros and the binary use. Not covered by the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(feature = "cli")]
+    pub use crate::cli::{bundled_main, worker_main};
+    pub use jobs_core::internal::*;
+}
+
+/// Defines `main` as a worker with the whole command line, aware of the jobs that are linked.
+///
+/// It takes an optional set-up function, which runs before the worker starts. Flags that are given
+/// override what the function sets.
+///
+/// ```no_run
+/// # mod my_app { pub struct Mailer; }
+/// // use my_app as _;   links the crate that holds the jobs, if nothing else names it
+///
+/// async fn setup(worker: jobs::Worker) -> anyhow::Result<jobs::Worker> {
+///     Ok(worker.provide(my_app::Mailer))
+/// }
+///
+/// jobs::main!(setup);
+/// # // fn main
+/// ```
+#[cfg(feature = "cli")]
+#[macro_export]
+macro_rules! main {
+    () => {
+        $crate::main!(async |worker| $crate::Result::<_>::Ok(worker));
+    };
+    ($setup:expr $(,)?) => {
+        fn main() -> ::std::process::ExitCode {
+            $crate::internal::worker_main($setup)
+        }
+    };
+}

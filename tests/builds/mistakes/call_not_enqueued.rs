@@ -1,0 +1,8 @@
+#![deny(unused_must_use)]
+
+#[jobs::job]
+async fn send() {}
+
+fn main() {
+    send();
+}

@@ -1,0 +1,6 @@
+#[jobs::job]
+struct Send;
+
+fn main() {
+    let _ = Send;
+}

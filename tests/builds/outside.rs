@@ -1,0 +1,139 @@
+//! A user's project, outside this repository and with only typed-jobs as a dependency.
+
+use rig::{Process, Server, until};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+struct Project(tempfile::TempDir);
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+impl Project {
+    fn new(manifest: &str) -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        project.write("Cargo.toml", manifest);
+        project.write("Cargo.lock", include_str!("../../Cargo.lock"));
+        project
+    }
+
+    /// `TYPED_JOBS` stands for the path of this repository.
+    fn write(&self, name: &str, text: &str) {
+        let path = self.0.path().join(name);
+        let text = text.replace("TYPED_JOBS", &format!("path = {:?}", repository()));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+
+    fn command(&self, program: &str, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(words.split(' ')).current_dir(self.0.path()).env_remove("JOBS_NAMESPACE");
+        command.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside"));
+        command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        command
+    }
+}
+
+/// Returns standard output if the command succeeds, and standard error if not.
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn package(name: &str, more: &str) -> String {
+    format!("[package]\nname = {name:?}\nedition = \"2024\"\n[dependencies]\n{more}\n")
+}
+
+#[track_caller]
+fn assert_has(text: String, part: &str) {
+    assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}
+
+#[tokio::test]
+async fn a_new_workspace_gets_from_init_to_a_running_job() {
+    let server = Server::start();
+    let project =
+        Project::new("[workspace]\nmembers = [\"my-app\", \"contracts\"]\nresolver = \"3\"");
+    project.write("contracts/Cargo.toml", &package("contracts", "typed-jobs = { TYPED_JOBS }"));
+    project.write(
+        "contracts/src/lib.rs",
+        "#[jobs::job(queue = \"pdf\")] pub async fn export(pages: u8) -> String;",
+    );
+    let dependencies = "typed-jobs = { TYPED_JOBS }\ncontracts = { path = \"../contracts\" }";
+    project.write("my-app/Cargo.toml", &package("my-app", dependencies));
+    project.write("my-app/src/main.rs", "fn main() {}");
+    let jobs = |words| {
+        let mut command = project.command(env!("CARGO_BIN_EXE_bundled"), words);
+        command.env("REDIS_URL", server.url());
+        command
+    };
+
+    assert_has(run(&mut jobs("init")).unwrap_err(), "name the package with -p: one of ");
+    assert_has(run(&mut jobs("worker -p my-app")).unwrap_err(), "`jobs init` adds one");
+    assert_has(run(&mut jobs("init -p my-app")).unwrap(), "Wrote src/bin/worker.rs");
+    assert_has(run(&mut jobs("init -p my-app")).unwrap(), "was left as it is");
+    assert!(run(&mut jobs(r#"enqueue greet {"name":"Ada"}"#)).unwrap().starts_with("default.0."));
+    let mut worker = Process::spawn(&mut jobs("worker"));
+    until!(worker.output().contains("Hello, Ada!"));
+    worker.terminate();
+    assert!(
+        worker.exit().await.success() && worker.output().contains("stopped"),
+        "the signal reaches the worker"
+    );
+    assert!(!worker.output().contains("warning"), "{}", worker.output());
+
+    let body = "#[jobs::job(implements = contracts::export)] fn export(pages: u8) -> String { println!(\"{pages} pages\"); String::new() }";
+    project.write("my-app/src/lib.rs", body);
+    run(&mut jobs(r#"enqueue export {"pages":3} --in 10ms"#)).unwrap();
+    let worker = Process::spawn(&mut jobs("worker"));
+    until!(worker.output().contains("3 pages"));
+
+    project.write("my-app/src/lib.rs", &format!("mod a {{ {body} }} mod b {{ {body} }}"));
+    assert_has(
+        run(&mut jobs("worker")).unwrap_err(),
+        "job `export` has two bodies: `my_app::a::export` and `my_app::b::export`",
+    );
+
+    project.write(
+        "my-app/src/lib.rs",
+        "mod a { #[jobs::job] fn twin() {} } mod b { #[jobs::job] fn twin() {} }",
+    );
+    let error = run(&mut jobs("worker")).unwrap_err();
+    assert_has(
+        error,
+        "two jobs are named `twin`: `my_app::a::twin` and `my_app::b::twin`. Give one of them another",
+    );
+
+    project.write("my-app/src/bin/worker.rs", "jobs::main!();");
+    assert_has(run(&mut jobs("worker")).unwrap_err(), "add `use my_app as _;`");
+}
+
+#[test]
+fn a_release_build_with_lto_has_the_same_jobs() {
+    let dependencies = "typed-jobs = { TYPED_JOBS, default-features = false }\ntokio = \"1\"\n\
+        [profile.release]\nlto = true\nopt-level = 1\nstrip = true\n[workspace]";
+    let project = Project::new(&package("lean", dependencies));
+    project.write(
+        "src/lib.rs",
+        "mod unnamed { #[jobs::job] fn hidden() { println!(\"ran\"); std::process::exit(0) } }",
+    );
+    let main = r#"use lean as _;
+        #[tokio::main(flavor = "current_thread")]
+        async fn main() -> jobs::Result {
+            let missing = jobs::internal::enqueue_json("hidden", "{}", None, None)?.await.unwrap_err();
+            println!("{missing}");
+            let client = jobs::connect("memory://").await?;
+            // From a thread with a runtime of its own, which never connected.
+            std::thread::spawn(|| {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+                runtime.block_on(jobs::internal::enqueue_json("hidden", "{}", None, None)?)
+            }).join().unwrap()?;
+            jobs::Worker::new(client).run().await
+        }"#;
+    project.write("src/main.rs", main);
+    let said = run(&mut project.command("cargo", "run --release")).unwrap();
+    assert_has(said.clone(), "there is no client: call `jobs::connect(url)`");
+    assert_has(said, "\nran\n");
+}

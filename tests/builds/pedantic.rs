@@ -1,0 +1,59 @@
+//! Every form of job, under the strictest lints. Clippy checks this in CI.
+
+#![deny(clippy::pedantic, missing_docs, unused, unused_qualifications, nonstandard_style)]
+
+use jobs::{Context, Job, job};
+use std::time::Duration;
+
+/// Lent by the worker.
+pub trait Mailer: Send + Sync {}
+
+fn linear(attempt: u32) -> Duration {
+    Duration::from_secs(attempt.into())
+}
+
+/// Has every option that goes with the others.
+#[job(name = "mail.welcome", aliases = ["hello"], retired = ["old"], version = 2, queue = "mail", also_queues = ["vip"])]
+pub async fn welcome(
+    _: &dyn Mailer,
+    ctx: &Context,
+    #[arg(default, alias = "id")] user_id: u64,
+    _locale: Option<String>,
+) -> anyhow::Result<String> {
+    Ok(format!("{user_id} {}", ctx.attempt()))
+}
+
+/// Has no arguments.
+#[job(retries = 0, backoff = linear, timeout = "none", priority = low, keep = "1d", per_worker = 1)]
+pub fn bare() {}
+
+/// Is declared here.
+#[job]
+pub async fn declared(context: u8, arguments: u8, returned: u8, writer: u8) -> u8;
+
+/// And implemented here.
+#[job(implements = declared)]
+async fn implemented(
+    writer: u8,
+    returned: u8,
+    arguments: u8,
+    context: u8,
+) -> Result<u8, std::fmt::Error> {
+    (context + arguments + returned).checked_sub(writer).ok_or(std::fmt::Error)
+}
+
+macro_rules! made_by_a_macro {
+    ($name:ident, $argument:ident, $lent:ty, $owned:ty) => {
+        #[job]
+        fn $name(_lent: $lent, $argument: $owned) -> $owned {
+            $argument
+        }
+    };
+}
+made_by_a_macro!(made, value, &Context, Vec<u8>);
+
+#[tokio::test]
+async fn names_and_bodies_are_reachable() {
+    assert_eq!([welcome::NAME, bare::NAME, made::NAME], ["mail.welcome", "bare", "made"]);
+    assert_eq!(implemented::run(1, 2, 3, 4).await, Ok(8));
+}

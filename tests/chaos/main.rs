@@ -1,0 +1,39 @@
+//! Short seeded runs of the chaos command, and proof that it can fail.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+/// Whether the guarantees held, and the figures.
+fn chaos(flags: &str) -> (bool, HashMap<String, u64>) {
+    let output = Command::new(env!("CARGO_BIN_EXE_chaos")).args(flags.split(' ')).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    println!("{report}{}", String::from_utf8_lossy(&output.stderr));
+    let figure = |line: &str| {
+        line.split_once(' ').and_then(|(name, n)| Some((name.into(), n.trim().parse().ok()?)))
+    };
+    (output.status.success(), report.lines().filter_map(figure).collect())
+}
+
+#[test]
+fn the_guarantees_hold_under_every_kind_of_fault() {
+    let (held, figures) = chaos("--jobs 15000 --faults 24 --seed 7");
+    assert!(held && figures["accepted"] >= 15_000 && figures["repeated"] > 0);
+}
+
+#[test]
+fn without_faults_nothing_is_repeated() {
+    let (held, figures) = chaos("--jobs 5000 --faults 0");
+    assert_eq!((held, figures["repeated"]), (true, 0));
+}
+
+#[test]
+fn broken_fencing_is_caught() {
+    let (held, figures) = chaos("--jobs 10000 --faults 24 --sabotage fencing");
+    assert!(!held && figures["miscounted"] > 0);
+}
+
+#[test]
+fn broken_recovery_is_caught() {
+    let (held, figures) = chaos("--jobs 5000 --faults 12 --sabotage recovery --patience 3");
+    assert!(!held && figures["stuck"] > 0);
+}

@@ -1,0 +1,52 @@
+//! What each process did, in a file of its own. One `write` for each entry survives `kill -9`.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+pub const ENTRY_BYTES: u64 = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Event {
+    Accepted,
+    Started,
+    /// The job started before the time that its producer had asked for.
+    StartedEarly,
+    Failed,
+    Finished,
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub event: Event,
+    pub job: u64,
+    pub attempt: u64,
+    /// Microseconds on the host's clock, which is also Redis's.
+    pub at: u64,
+}
+
+pub struct Ledger(File);
+
+impl Ledger {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        File::options().create(true).append(true).open(path).map(Self)
+    }
+
+    pub fn note(&self, event: Event, job: u64, attempt: u32) {
+        let words = [event as u64, job, attempt.into(), rig::micros()];
+        (&self.0)
+            .write_all(words.map(u64::to_le_bytes).as_flattened())
+            .expect("the ledger takes writes");
+    }
+}
+
+pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
+    use Event::*;
+    let bytes = fs::read(path)?;
+    let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    let entry = |&[event, job, attempt, at]: &[u64; 4]| {
+        let event = [Accepted, Started, StartedEarly, Failed, Finished][event as usize];
+        Entry { event, job, attempt, at }
+    };
+    Ok(words.as_chunks().0.iter().map(entry).collect())
+}

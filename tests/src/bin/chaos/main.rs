@@ -1,0 +1,85 @@
+//! Runs producers and workers under random faults, and checks the guarantees against a ledger that
+//! is kept outside Redis.
+
+mod ledger;
+mod roles;
+mod stage;
+mod verdict;
+
+use clap::{Parser, ValueEnum};
+use stage::{Fault, Stage};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// Producers and workers under random kill -9, SIGSTOP, network faults and Redis kills.
+#[derive(Parser)]
+struct Options {
+    /// Go on until this many jobs are accepted
+    #[arg(long, default_value_t = 1_000_000)]
+    jobs: u64,
+    /// and this many faults have struck
+    #[arg(long, default_value_t = 200)]
+    faults: usize,
+    /// Chooses the faults, their victims and their lengths
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(long, default_value_t = 4)]
+    workers: usize,
+    #[arg(long, default_value_t = 2)]
+    producers: usize,
+    /// Break the scripts on purpose, to see that the checks can fail
+    #[arg(long, value_enum)]
+    sabotage: Option<Sabotage>,
+    /// What is unfinished after this many seconds without progress is stuck
+    #[arg(long, default_value_t = 30)]
+    patience: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Sabotage {
+    /// A success counts even if its claim is gone
+    Fencing,
+    /// A lost worker's jobs are not put back
+    Recovery,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    if let Ok(role) = std::env::var("CHAOS_ROLE") {
+        return roles::play(&role).await.map(|()| ExitCode::SUCCESS);
+    }
+    let options = Options::parse();
+    let mut rng = fastrand::Rng::with_seed(options.seed);
+    let mut stage = Stage::set(&options).await?;
+
+    // Every kind of fault comes up once in each round, in a random order.
+    let mut round = Vec::new();
+    for struck in 1..=options.faults {
+        if round.is_empty() {
+            round.extend(Fault::ALL);
+            rng.shuffle(&mut round);
+        }
+        stage.strike(round.remove(0), &mut rng).await?;
+        if struck % 20 == 0 {
+            eprintln!("{struck} faults, {} jobs accepted", stage.accepted()?);
+        }
+    }
+    while stage.accepted()? < options.jobs {
+        stage.pause(Duration::from_millis(50)).await?;
+    }
+    stage.stop_producing();
+
+    let (mut unfinished, mut progressed) = (u64::MAX, Instant::now());
+    while unfinished > 0 && progressed.elapsed().as_secs() < options.patience {
+        stage.pause(Duration::from_millis(100)).await?;
+        let left = stage.unfinished().await?;
+        if left < unfinished {
+            progressed = Instant::now();
+        }
+        unfinished = left;
+    }
+
+    let verdict = verdict::judge(&stage.close().await?);
+    println!("{verdict}");
+    Ok(if verdict.holds() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,227 @@
+//! The server, the processes, and the faults that strike them.
+
+use crate::ledger::{self, ENTRY_BYTES, Entry};
+use crate::roles::{LEASE, chore};
+use crate::{Options, Sabotage};
+use jobs::{Client, JobId, QueueStats, State};
+use jobs_core::store::{Partition, Uid};
+use rig::{Process, Proxy, Server, Trap};
+use std::{path::PathBuf, process::Command, time::Duration};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillWorker,
+    KillProducer,
+    FreezeWorker,
+    FreezeProducer,
+    CutWorker,
+    CutProducer,
+    SilenceWorker,
+    SilenceProducer,
+    DelayWorker,
+    SwallowWorkersReply,
+    SwallowProducersReply,
+    KillRedis,
+}
+
+impl Fault {
+    pub const ALL: [Self; 12] = {
+        use Fault::*;
+        [
+            KillWorker,
+            KillProducer,
+            FreezeWorker,
+            FreezeProducer,
+            CutWorker,
+            CutProducer,
+            SilenceWorker,
+            SilenceProducer,
+            DelayWorker,
+            SwallowWorkersReply,
+            SwallowProducersReply,
+            KillRedis,
+        ]
+    };
+
+    fn is_producers(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            KillProducer | FreezeProducer | CutProducer | SilenceProducer | SwallowProducersReply
+        )
+    }
+}
+
+/// A fault as it happened.
+pub struct Strike {
+    pub fault: Fault,
+    /// The life of a process, or `None` for all.
+    pub victim: Option<usize>,
+    pub from: u64,
+    pub to: u64,
+}
+
+/// All that the verdict is drawn from.
+pub struct Evidence {
+    /// One for each life of a process.
+    pub ledgers: Vec<Vec<Entry>>,
+    pub strikes: Vec<Strike>,
+    /// The jobs that Redis still has.
+    pub left: Vec<(u64, State)>,
+    pub stats: QueueStats,
+}
+
+struct Actor {
+    process: Process,
+    proxy: Proxy,
+    role: &'static str,
+    life: usize,
+}
+
+pub struct Stage {
+    server: Server,
+    client: Client,
+    actors: Vec<Actor>,
+    /// The role of each life, whose index names its ledger.
+    lives: Vec<&'static str>,
+    strikes: Vec<Strike>,
+    directory: tempfile::TempDir,
+    rate: u64,
+    sabotage: &'static str,
+}
+
+impl Stage {
+    pub async fn set(options: &Options) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            options.workers > 0 && options.producers > 0,
+            "it takes a worker and a producer"
+        );
+        let server = Server::durable();
+        // Paced so that the jobs last about as long as the faults.
+        let rate = (options.jobs / options.faults.max(1) as u64).clamp(500, 20_000);
+        let mut stage = Self {
+            client: jobs::Connect::new(server.url()).namespace("jobs").connect().await?,
+            server,
+            actors: Vec::new(),
+            lives: Vec::new(),
+            strikes: Vec::new(),
+            directory: tempfile::tempdir()?,
+            rate: rate.div_ceil(options.producers as u64),
+            sabotage: match options.sabotage {
+                Some(Sabotage::Fencing) => "fencing",
+                Some(Sabotage::Recovery) => "recovery",
+                None => "",
+            },
+        };
+        for role in [vec!["worker"; options.workers], vec!["producer"; options.producers]].concat()
+        {
+            let actor = stage.cast(role)?;
+            stage.actors.push(actor);
+        }
+        rig::until!(stage.stats().await.is_ok_and(|stats| stats.succeeded > 100));
+        Ok(stage)
+    }
+
+    fn ledger(&self, life: usize) -> PathBuf {
+        self.directory.path().join(life.to_string())
+    }
+
+    fn cast(&mut self, role: &'static str) -> anyhow::Result<Actor> {
+        let (life, proxy) = (self.lives.len(), Proxy::to(self.server.port()));
+        self.lives.push(role);
+        ledger::Ledger::create(&self.ledger(life))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .env("CHAOS_ROLE", role)
+            .env("CHAOS_URL", proxy.url())
+            .env("CHAOS_LEDGER", self.ledger(life));
+        command
+            .env("CHAOS_FIRST", ((life as u64) << 32).to_string())
+            .env("CHAOS_RATE", self.rate.to_string());
+        let process = Process::spawn(command.env("CHAOS_SABOTAGE", self.sabotage));
+        Ok(Actor { process, proxy, role, life })
+    }
+
+    /// Lets time pass. No process may end by itself, whatever has been done to it.
+    pub async fn pause(&mut self, time: Duration) -> anyhow::Result<()> {
+        tokio::time::sleep(time).await;
+        for Actor { process, role, .. } in &mut self.actors {
+            if let Some(status) = process.exited() {
+                anyhow::bail!("a {role} ended by itself ({status}):\n{}", process.output());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn strike(&mut self, fault: Fault, rng: &mut fastrand::Rng) -> anyhow::Result<()> {
+        use Fault::*;
+        let role = if fault.is_producers() { "producer" } else { "worker" };
+        let candidates: Vec<_> =
+            (0..self.actors.len()).filter(|&i| self.actors[i].role == role).collect();
+        let index = candidates[rng.usize(..candidates.len())];
+        let actor = &mut self.actors[index];
+        let (victim, from) = (Some(actor.life).filter(|_| fault != KillRedis), rig::micros());
+        // Faults come both shorter and longer than a lease, except that a frozen worker always
+        // loses its own.
+        let mut length = LEASE.mul_f64(0.1 + 1.5 * rng.f64());
+        match fault {
+            KillWorker | KillProducer => actor.process.kill(),
+            FreezeWorker | FreezeProducer => actor.process.freeze(),
+            CutWorker | CutProducer => actor.proxy.cut(),
+            SilenceWorker | SilenceProducer => actor.proxy.silence(),
+            DelayWorker => actor.proxy.delay(Duration::from_millis(rng.u64(1..300))),
+            SwallowWorkersReply => actor.proxy.trap("outcomes", Trap::SwallowReply),
+            SwallowProducersReply => actor.proxy.trap("chore", Trap::SwallowReplyThenCut),
+            KillRedis => self.server.kill(),
+        }
+        if fault == FreezeWorker {
+            length += LEASE + LEASE / 4;
+        }
+        tokio::time::sleep(length).await;
+        match fault {
+            KillWorker | KillProducer => self.actors[index] = self.cast(role)?,
+            FreezeWorker | FreezeProducer => self.actors[index].process.thaw(),
+            KillRedis => self.server.restart(),
+            _ => self.actors[index].proxy.heal(),
+        }
+        self.strikes.push(Strike { fault, victim, from, to: rig::micros() });
+        self.pause(Duration::from_millis(rng.u64(..300))).await
+    }
+
+    pub fn accepted(&self) -> anyhow::Result<u64> {
+        let producers = (0..self.lives.len()).filter(|&life| self.lives[life] == "producer");
+        producers.map(|life| Ok(self.ledger(life).metadata()?.len() / ENTRY_BYTES)).sum()
+    }
+
+    pub fn stop_producing(&mut self) {
+        self.actors.retain(|actor| actor.role == "worker");
+    }
+
+    async fn stats(&self) -> jobs::Result<QueueStats> {
+        self.client.queue("default")?.stats().await
+    }
+
+    /// Counted by bodies, so that a job which is in no state at all is counted too.
+    pub async fn unfinished(&self) -> anyhow::Result<u64> {
+        Ok(self
+            .server
+            .run::<u64>("HLEN jobs:{default.0}:bodies")
+            .saturating_sub(self.stats().await?.dead))
+    }
+
+    pub async fn close(mut self) -> anyhow::Result<Evidence> {
+        for actor in &mut self.actors {
+            actor.process.terminate();
+            actor.process.exit().await;
+        }
+        let mut left = Vec::new();
+        for uid in self.server.run::<Vec<Vec<u8>>>("HKEYS jobs:{default.0}:bodies") {
+            let id = JobId::new(Partition::of("default")?, Uid(uid[..].try_into()?));
+            let handle = self.client.handle::<chore>(id);
+            left.push((handle.args().await?.job, handle.status().await?));
+        }
+        let ledgers = (0..self.lives.len()).map(|life| ledger::read(&self.ledger(life)));
+        let (ledgers, stats) = (ledgers.collect::<Result<_, _>>()?, self.stats().await?);
+        Ok(Evidence { ledgers, strikes: self.strikes, left, stats })
+    }
+}

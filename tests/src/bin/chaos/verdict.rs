@@ -1,0 +1,125 @@
+//! Holds the ledgers against the guarantees.
+
+use crate::ledger::{Entry, Event};
+use crate::roles::{BACKOFF, fails_once};
+use crate::stage::{Evidence, Fault, Strike};
+use jobs::State;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+/// A fault goes on having effects until the connections that it broke have timed out, each up to
+/// twice, and its victim has learnt that it lost its lease.
+const AFTERMATH_MICROS: u64 = 7_000_000;
+
+#[derive(Default)]
+pub struct Verdict {
+    faults: usize,
+    accepted: u64,
+    finished: u64,
+    dead: u64,
+    lost: u64,
+    early: u64,
+    stuck: u64,
+    /// Outcomes that Redis counted, beyond or short of one for each that the ledger knows.
+    miscounted: u64,
+    repeats: BTreeMap<Option<Fault>, u64>,
+}
+
+pub fn judge(evidence: &Evidence) -> Verdict {
+    let mut by_job = HashMap::<u64, Vec<(usize, Entry)>>::new();
+    for (life, ledger) in evidence.ledgers.iter().enumerate() {
+        ledger.iter().for_each(|entry| by_job.entry(entry.job).or_default().push((life, *entry)));
+    }
+    let left: HashMap<_, _> = evidence.left.iter().copied().collect();
+    let dead = left.values().filter(|state| **state == State::Dead).count() as u64;
+    let stuck = left.len() as u64 - dead;
+    let mut verdict = Verdict { faults: evidence.strikes.len(), dead, stuck, ..Verdict::default() };
+    let (mut succeeded, mut failed) = (0, 0);
+
+    for (job, mut entries) in by_job {
+        entries.sort_by_key(|(_, entry)| entry.at);
+        let first =
+            |event| entries.iter().map(|(_, entry)| entry).find(|entry| entry.event == event);
+        let (accepted, finished) =
+            (first(Event::Accepted).is_some(), first(Event::Finished).is_some());
+        verdict.accepted += u64::from(accepted);
+        verdict.finished += u64::from(accepted && finished);
+        verdict.lost += u64::from(accepted && !finished && !left.contains_key(&job));
+        succeeded += u64::from(finished && !left.contains_key(&job));
+        failed += u64::from(fails_once(job) && entries.iter().any(|(_, entry)| entry.attempt > 1));
+
+        let retry_due =
+            first(Event::Failed).map_or(u64::MAX, |e| e.at + BACKOFF.as_micros() as u64);
+        let starts: Vec<_> = entries
+            .iter()
+            .filter(|(_, e)| matches!(e.event, Event::Started | Event::StartedEarly))
+            .collect();
+        let early =
+            |e: &Entry| e.event == Event::StartedEarly || (e.attempt > 1 && e.at < retry_due);
+        verdict.early += u64::from(starts.iter().any(|(_, entry)| early(entry)));
+        for (index, again) in starts.iter().enumerate() {
+            if let Some(before) =
+                starts[..index].iter().rfind(|(_, entry)| entry.attempt == again.1.attempt)
+            {
+                *verdict.repeats.entry(explain(&evidence.strikes, before, again)).or_default() += 1;
+            }
+        }
+    }
+    // A job that ends dead may have had a failure counted that the ledger cannot confirm.
+    let unconfirmed = evidence.stats.failed.abs_diff(failed).saturating_sub(left.len() as u64);
+    verdict.miscounted = evidence.stats.succeeded.abs_diff(succeeded) + unconfirmed;
+    verdict
+}
+
+/// A fault that cost one of the two runs its claim. That is usually the earlier run, but a worker
+/// that wakes from a freeze may start what it had claimed before it.
+fn explain(strikes: &[Strike], before: &(usize, Entry), again: &(usize, Entry)) -> Option<Fault> {
+    let explains = |strike: &&Strike, (life, start): &(usize, Entry)| {
+        strike.victim.is_none_or(|victim| victim == *life)
+            && strike.from <= again.1.at
+            && start.at <= strike.to + AFTERMATH_MICROS
+    };
+    let causes =
+        strikes.iter().filter(|strike| explains(strike, before) || explains(strike, again));
+    causes
+        .max_by_key(|strike| (strike.victim == Some(before.0), strike.from))
+        .map(|strike| strike.fault)
+}
+
+impl Verdict {
+    fn unexplained(&self) -> u64 {
+        self.repeats.get(&None).copied().unwrap_or(0)
+    }
+
+    pub fn holds(&self) -> bool {
+        self.lost + self.early + self.stuck + self.miscounted + self.unexplained() == 0
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = [
+            ("faults", self.faults as u64),
+            ("accepted", self.accepted),
+            ("finished", self.finished),
+            ("dead", self.dead),
+            ("lost", self.lost),
+            ("early", self.early),
+            ("stuck", self.stuck),
+            ("miscounted", self.miscounted),
+            ("repeated", self.repeats.values().sum()),
+            ("unexplained", self.unexplained()),
+        ];
+        rows.iter().try_for_each(|(name, count)| writeln!(f, "{name:12} {count}"))?;
+        for (fault, count) in
+            self.repeats.iter().filter_map(|(fault, count)| Some(((*fault)?, count)))
+        {
+            writeln!(f, "  {count} repeats after {fault:?}")?;
+        }
+        f.write_str(if self.holds() {
+            "The guarantees held."
+        } else {
+            "THE GUARANTEES WERE BROKEN."
+        })
+    }
+}

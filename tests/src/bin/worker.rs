@@ -1,0 +1,80 @@
+//! The worker process of the tests: the bodies of the contracts.
+
+use jobs::{Context, job};
+use rig::contracts;
+use std::{fs, time::Duration};
+
+const POLL: Duration = Duration::from_millis(5);
+
+fn verdict(tag: &str, gate: &str) -> Option<Result<(), &'static str>> {
+    let text = fs::read_to_string(gate).ok()?;
+    println!("end {tag}");
+    Some(if text == "fail" { Err("told to fail") } else { Ok(()) })
+}
+
+fn block(ctx: &Context, tag: &str, gate: &str) -> Result<(), &'static str> {
+    println!("start {tag} {}", ctx.attempt());
+    loop {
+        if let Some(verdict) = verdict(tag, gate) {
+            return verdict;
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+#[job(implements = contracts::pass)]
+async fn pass(ctx: &Context, tag: String, gate: Option<String>) -> Result<(), &'static str> {
+    println!("start {tag} {}", ctx.attempt());
+    let Some(gate) = gate else {
+        println!("end {tag}");
+        return Ok(());
+    };
+    loop {
+        if let Some(verdict) = verdict(&tag, &gate) {
+            return verdict;
+        }
+        tokio::select! {
+            () = tokio::time::sleep(POLL) => {}
+            () = ctx.cancelled() => {
+                println!("cancelled {tag}");
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[job(implements = contracts::hog)]
+async fn hog(ctx: &Context, tag: String, gate: String) -> Result<(), &'static str> {
+    block(ctx, &tag, &gate)
+}
+
+#[job(implements = contracts::grind)]
+fn grind(ctx: &Context, tag: String, gate: String) -> Result<(), &'static str> {
+    block(ctx, &tag, &gate)
+}
+
+#[job(implements = contracts::poison)]
+async fn poison() {
+    println!("start poison");
+    std::process::exit(70);
+}
+
+#[job(implements = contracts::evolving)]
+async fn evolving(first: u32, second: String, old_name: bool, dropped: u8) {
+    println!("evolving {first} {second} {old_name} {dropped}");
+}
+
+#[job(implements = contracts::mistyped)]
+async fn mistyped(amount: u32) {
+    println!("mistyped {amount}");
+}
+
+#[job(implements = contracts::versioned)]
+async fn versioned() {
+    println!("versioned 1");
+}
+
+#[job(implements = contracts::nothing)]
+async fn nothing(_number: u64, _text: String) {}
+
+jobs::main!();

@@ -1,0 +1,89 @@
+//! A child process, with its output in a file.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use tempfile::NamedTempFile;
+
+/// Killed, by its pid, when dropped.
+pub struct Process {
+    child: Child,
+    output: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let output = tempfile::Builder::new().append(true).tempfile().expect("a temporary file");
+        let file = || output.as_file().try_clone().expect("a second handle");
+        let child =
+            command.stdin(Stdio::null()).stdout(file()).stderr(file()).spawn().unwrap_or_else(
+                |error| {
+                    panic!(
+                        "cannot run {:?}: {error}. scripts/test installs what the tests need",
+                        command.get_program()
+                    )
+                },
+            );
+        Self { child, output }
+    }
+
+    /// Its standard output and standard error so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap_or_default()).into()
+    }
+
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the child is ours")
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        crate::until("the process exits", async || self.exited()).await
+    }
+
+    /// `kill -9`, and waits until it is gone.
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+
+    pub fn terminate(&self) {
+        self.signal(Signal::SIGTERM);
+    }
+
+    pub fn interrupt(&self) {
+        self.signal(Signal::SIGINT);
+    }
+
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    pub fn thaw(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
+    /// Its resident memory in KiB.
+    pub fn resident(&self) -> u64 {
+        let ps =
+            Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output();
+        String::from_utf8_lossy(&ps.expect("ps runs").stdout)
+            .trim()
+            .parse()
+            .expect("ps prints a number")
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).expect("the child is ours");
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let output = self.output();
+            let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(3000))..];
+            eprintln!("--- the output of process {} ends:\n{tail}", self.child.id());
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A loopback proxy that cuts, delays, swallows replies and goes silent.
+
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{io, sync::Arc, time::Duration};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// Runs on a thread of its own until it is dropped.
+pub struct Proxy {
+    port: u16,
+    rules: Arc<Mutex<Rules>>,
+    _stop: DropGuard,
+}
+
+/// What happens to a request that contains some text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trap {
+    /// The server gets it, and the connection is cut in place of the reply. Once.
+    SwallowReply,
+    /// The same, and then all connections are refused until the proxy is healed.
+    SwallowReplyThenCut,
+    /// The connection is cut before the server gets it. Every time, until the proxy is healed.
+    DropRequest,
+}
+
+#[derive(Default)]
+struct Rules {
+    refuse: bool,
+    silent: bool,
+    delay: Duration,
+    trap: Option<(Vec<u8>, Trap)>,
+    sprung: usize,
+    /// Cancelled to close all connections that are open.
+    open: CancellationToken,
+    /// Cancelled to silence them for good.
+    audible: CancellationToken,
+}
+
+impl Rules {
+    fn cut(&mut self) {
+        self.refuse = true;
+        std::mem::take(&mut self.open).cancel();
+    }
+}
+
+impl Proxy {
+    pub fn to(server_port: u16) -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
+        listener.set_nonblocking(true).expect("a new socket");
+        let port = listener.local_addr().expect("a bound socket").port();
+        let (rules, stop) = (Arc::<Mutex<Rules>>::default(), CancellationToken::new());
+        let (shared, stopped) = (rules.clone(), stop.clone());
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime
+                .block_on(stopped.run_until_cancelled(accept(listener, server_port, shared)))
+                .transpose()
+        });
+        Self { port, rules, _stop: stop.drop_guard() }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Closes all connections, and new ones as they come.
+    pub fn cut(&self) {
+        self.rules.lock().cut();
+    }
+
+    /// Lets no byte through, and closes nothing. Connections that were silent stay so after healing.
+    pub fn silence(&self) {
+        let mut rules = self.rules.lock();
+        rules.silent = true;
+        rules.audible.cancel();
+    }
+
+    /// Holds up every piece of data, in each direction.
+    pub fn delay(&self, delay: Duration) {
+        self.rules.lock().delay = delay;
+    }
+
+    pub fn trap(&self, text: impl AsRef<[u8]>, trap: Trap) {
+        self.rules.lock().trap = Some((text.as_ref().into(), trap));
+    }
+
+    /// How many requests have been trapped.
+    pub fn sprung(&self) -> usize {
+        self.rules.lock().sprung
+    }
+
+    pub fn heal(&self) {
+        let mut rules = self.rules.lock();
+        if rules.silent {
+            rules.audible = CancellationToken::new();
+        }
+        (rules.refuse, rules.silent, rules.delay, rules.trap) =
+            (false, false, Duration::ZERO, None);
+    }
+}
+
+async fn accept(
+    listener: std::net::TcpListener,
+    server_port: u16,
+    rules: Arc<Mutex<Rules>>,
+) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        let (client, _) = listener.accept().await?;
+        let current = rules.lock();
+        if !current.refuse {
+            let link = Link {
+                rules: rules.clone(),
+                audible: current.audible.clone(),
+                swallow: None.into(),
+                cut_after: false.into(),
+            };
+            tokio::spawn(
+                current.open.clone().run_until_cancelled_owned(link.serve(client, server_port)),
+            );
+        }
+    }
+}
+
+struct Link {
+    rules: Arc<Mutex<Rules>>,
+    audible: CancellationToken,
+    /// The trap that waits for the next reply.
+    swallow: Mutex<Option<(Vec<u8>, Trap)>>,
+    cut_after: AtomicBool,
+}
+
+impl Link {
+    async fn serve(self, client: TcpStream, server_port: u16) -> io::Result<()> {
+        let server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let ((from_client, to_client), (from_server, to_server)) =
+            (client.into_split(), server.into_split());
+        let ended = tokio::select! {
+            ended = self.pump(from_client, to_server, Self::passes_request) => ended,
+            ended = self.pump(from_server, to_client, Self::passes_reply) => ended,
+        };
+        if self.cut_after.load(SeqCst) {
+            self.rules.lock().cut();
+        }
+        ended
+    }
+
+    async fn pump(
+        &self,
+        mut from: OwnedReadHalf,
+        mut to: OwnedWriteHalf,
+        passes: fn(&Self, &[u8]) -> bool,
+    ) -> io::Result<()> {
+        let mut buffer = vec![0; 1 << 18];
+        loop {
+            let length = from.read(&mut buffer).await?;
+            if length == 0 || !passes(self, &buffer[..length]) {
+                return Ok(());
+            }
+            let delay = self.rules.lock().delay;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            if !self.audible.is_cancelled() {
+                to.write_all(&buffer[..length]).await?;
+            }
+        }
+    }
+
+    fn passes_request(&self, request: &[u8]) -> bool {
+        let mut rules = self.rules.lock();
+        // The source of a script may contain any text, and is no request of the kind meant.
+        let meant =
+            |(text, _): &(Vec<u8>, Trap)| contains(request, text) && contains(request, b"EVALSHA");
+        match rules.trap.as_ref().filter(|trap| meant(trap)) {
+            Some((_, Trap::DropRequest)) => {
+                rules.sprung += 1;
+                return false;
+            }
+            Some(_) => *self.swallow.lock() = rules.trap.take(),
+            None => {}
+        }
+        true
+    }
+
+    fn passes_reply(&self, reply: &[u8]) -> bool {
+        let Some(trap) = self.swallow.lock().take() else { return true };
+        let mut rules = self.rules.lock();
+        if reply.starts_with(b"-NOSCRIPT") {
+            rules.trap = Some(trap);
+            return true;
+        }
+        rules.sprung += 1;
+        self.cut_after.store(trap.1 == Trap::SwallowReplyThenCut, SeqCst);
+        false
+    }
+}
+
+fn contains(bytes: &[u8], text: &[u8]) -> bool {
+    bytes.windows(text.len()).any(|window| window == text)
+}

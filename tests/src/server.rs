@@ -1,0 +1,116 @@
+//! A real Redis on a free loopback port. `REDIS_SERVER` names another program to run.
+
+use crate::Process;
+use parking_lot::Mutex;
+use redis::{FromRedisValue, InfoDict};
+use std::{collections::BTreeSet, process::Command, time::Duration};
+use tempfile::TempDir;
+
+/// A server that is killed when this is dropped.
+pub struct Server {
+    process: Process,
+    port: u16,
+    config: Vec<String>,
+    directory: TempDir,
+}
+
+/// Below the range that the system hands out, so that nothing takes the port during a restart.
+fn unused_port() -> u16 {
+    static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let ports = std::iter::repeat_with(|| fastrand::u16(10_000..30_000));
+    let free = |port: &u16| {
+        USED.lock().insert(*port) && std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()
+    };
+    ports.take(1000).find(free).expect("some port is free")
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    /// `config` is more arguments, such as `["--maxmemory", "4mb"]`.
+    pub fn with(config: &[&str]) -> Self {
+        let config: Vec<_> = config.iter().map(ToString::to_string).collect();
+        let directory = tempfile::tempdir().expect("a temporary directory");
+        let mut failure = String::new();
+        // Another process may take the port first.
+        for _ in 0..5 {
+            let port = unused_port();
+            match launch(port, &config, &directory) {
+                Ok(process) => return Self { process, port, config, directory },
+                Err(log) => failure = log,
+            }
+        }
+        panic!("the Redis server did not start:\n{failure}");
+    }
+
+    /// A server that loses nothing when it is killed.
+    pub fn durable() -> Self {
+        Self::with(&["--appendonly", "yes", "--appendfsync", "always"])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Kills it if it runs, and starts it again on the same port and data.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.process =
+            launch(self.port, &self.config, &self.directory).expect("the server restarts");
+    }
+
+    pub fn connection(&self) -> redis::Connection {
+        redis::Client::open(self.url())
+            .and_then(|client| client.get_connection())
+            .expect("the server answers")
+    }
+
+    /// Runs a command whose words are split at spaces.
+    pub fn run<T: FromRedisValue>(&self, line: &str) -> T {
+        let answer = redis::Cmd::new()
+            .arg(line.split(' ').collect::<Vec<_>>())
+            .query(&mut self.connection());
+        answer.unwrap_or_else(|error| panic!("{line}: {error}"))
+    }
+
+    /// A field of `INFO`.
+    pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
+        self.run::<InfoDict>("INFO everything").get(field)
+    }
+
+    /// How often a command has been called.
+    pub fn calls(&self, command: &str) -> u64 {
+        let line = self.info::<String>(&format!("cmdstat_{command}"));
+        line.and_then(|line| line.strip_prefix("calls=")?.split(',').next()?.parse().ok())
+            .unwrap_or(0)
+    }
+}
+
+/// Returns once the server is ready, or with its log if it ends first.
+fn launch(port: u16, config: &[String], directory: &TempDir) -> Result<Process, String> {
+    let program = std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
+    let mut command = Command::new(program);
+    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+    let mut process = Process::spawn(command.arg("--dir").arg(directory.path()).args(config));
+    while !process.output().contains("Ready to accept connections") {
+        if process.exited().is_some() {
+            return Err(process.output());
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(process)
+}

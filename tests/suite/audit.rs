@@ -1,0 +1,132 @@
+//! Reads a partition straight from its keys, and checks that every job is in exactly one state and
+//! that nothing is orphaned.
+
+use jobs::State;
+use jobs_core::store::Uid;
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+type Bytes = Vec<u8>;
+type Hash = BTreeMap<Bytes, Bytes>;
+
+#[derive(Deserialize)]
+struct Record {
+    state: Option<State>,
+    shelf: Option<String>,
+}
+
+const HASHES: &[&str] = &["meta", "bodies", "records", "endings", "tombstones", "shelves", "lanes"];
+const SETS: &[&str] = &["scheduled", "shelved", "held", "leases", "dead", "finished"];
+const LISTS: &[&str] = &["critical", "high", "normal", "low"];
+
+/// Every key, read in one transaction.
+struct Snapshot(BTreeMap<&'static str, Vec<Bytes>>);
+
+impl Snapshot {
+    fn read(connection: &mut redis::Connection, queue: &str) -> Self {
+        let key = |name| format!("jobs:{{{queue}.0}}:{name}");
+        let mut pipe = redis::pipe();
+        HASHES.iter().for_each(|name| _ = pipe.cmd("HGETALL").arg(key(name)));
+        SETS.iter().for_each(|name| _ = pipe.cmd("ZRANGE").arg(key(name)).arg(0).arg(-1));
+        LISTS.iter().for_each(|name| _ = pipe.cmd("LRANGE").arg(key(name)).arg(0).arg(-1));
+        let values: Vec<Vec<Bytes>> = pipe.atomic().query(connection).unwrap();
+        Self([HASHES, SETS, LISTS].concat().into_iter().zip(values).collect())
+    }
+
+    fn hash(&self, name: &str) -> Hash {
+        self.0[name].chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect()
+    }
+
+    fn counts(&self, name: &str) -> BTreeMap<Bytes, i64> {
+        let number = |value: Bytes| String::from_utf8(value).unwrap().parse().unwrap();
+        self.hash(name).into_iter().map(|(field, value)| (field, number(value))).collect()
+    }
+
+    fn records(&self, name: &str) -> BTreeMap<Uid, Record> {
+        self.hash(name)
+            .iter()
+            .map(|(id, raw)| (uid(id), rmp_serde::from_slice(raw).unwrap()))
+            .collect()
+    }
+}
+
+/// The id that `bytes` end in.
+fn uid(bytes: &[u8]) -> Uid {
+    Uid(*bytes.last_chunk().unwrap())
+}
+
+/// The name that an entry of a lexical set starts with.
+fn name(entry: &[u8]) -> &[u8] {
+    &entry[2..2 + usize::from(u16::from_be_bytes([entry[0], entry[1]]))]
+}
+
+/// Returns each job's state.
+pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, State> {
+    let keys = Snapshot::read(connection, queue);
+    let (records, endings, meta) =
+        (keys.records("records"), keys.records("endings"), keys.counts("meta"));
+    let total = |field: &str| meta.get(field.as_bytes()).copied().unwrap_or(0);
+    let mut states = BTreeMap::new();
+    let mut place = |id, state| assert_eq!(states.insert(id, state), None, "{id} is also {state}");
+
+    let mut tombstones = keys.counts("tombstones");
+    assert_eq!(total("tombstones"), tombstones.values().sum::<i64>());
+    for (priority, list) in LISTS.iter().enumerate() {
+        for id in &keys.0[list] {
+            assert_eq!(uid(id).priority() as usize, priority);
+            match tombstones.get_mut(id).filter(|count| **count > 0) {
+                Some(count) => *count -= 1,
+                None => place(uid(id), State::Ready),
+            }
+        }
+    }
+    assert!(tombstones.values().all(|count| *count == 0), "a tombstone has no entry");
+    keys.0["scheduled"].iter().for_each(|id| place(uid(id), State::Scheduled));
+
+    let mut shelves = BTreeMap::<Bytes, i64>::new();
+    for entry in &keys.0["shelved"] {
+        place(uid(entry), State::Waiting);
+        assert_eq!(records[&uid(entry)].shelf.as_deref().map(str::as_bytes), Some(name(entry)));
+        *shelves.entry(name(entry).into()).or_default() += 1;
+    }
+    assert_eq!(shelves, keys.counts("shelves"));
+    assert_eq!(
+        records.values().filter(|record| record.shelf.is_some()).count(),
+        keys.0["shelved"].len()
+    );
+
+    let runs: BTreeSet<_> = keys.0["leases"].iter().map(Vec::as_slice).collect();
+    let mut running = 0;
+    for claim in &keys.0["held"] {
+        assert!(runs.contains(&claim[..16]), "a claim has no lease, and would never be recovered");
+        assert!(claim.len() > 23, "a claim is empty");
+        claim[23..].chunks(16).for_each(|id| place(uid(id), State::Running));
+        running += claim[23..].len() as i64 / 16;
+    }
+    assert_eq!(total("running"), running);
+    assert!(
+        keys.hash("lanes").keys().all(|lane| runs.contains(&lane[..16])),
+        "a lane has no lease"
+    );
+
+    for (index, dead) in [("dead", true), ("finished", false)] {
+        for id in &keys.0[index] {
+            let state = endings[&uid(id)].state.unwrap();
+            assert_eq!(state == State::Dead, dead);
+            place(uid(id), state);
+        }
+    }
+    assert_eq!(
+        endings.len(),
+        keys.0["dead"].len() + keys.0["finished"].len(),
+        "an ending is not listed"
+    );
+
+    let bodies: Vec<_> = keys.hash("bodies").keys().map(|id| uid(id)).collect();
+    assert_eq!(bodies, states.keys().copied().collect::<Vec<_>>(), "bodies and places differ");
+    assert!(
+        records.keys().all(|id| states.contains_key(id) && !endings.contains_key(id)),
+        "a record is orphaned"
+    );
+    states
+}

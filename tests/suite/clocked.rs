@@ -1,0 +1,218 @@
+//! A bare store on a clock that the test moves.
+
+use jobs::{Priority, QueueStats, State};
+use jobs_core::internal::MemoryStore;
+use jobs_core::store::admin::{Acted, Action};
+use jobs_core::store::*;
+use parking_lot::Mutex;
+use rig::Server;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+pub const LEASE: Millis = 1000;
+
+pub struct Clocked {
+    pub store: Arc<dyn Backend>,
+    pub partition: Partition,
+    clock: Arc<AtomicU64>,
+    claims: AtomicU64,
+    redis: Option<(Server, Mutex<redis::Connection>)>,
+}
+
+/// One claim's jobs.
+pub struct Held {
+    pub run: Uid,
+    pub claim: ClaimId,
+    pub jobs: Vec<Claimed>,
+}
+
+impl Held {
+    pub fn ids(&self) -> Vec<Uid> {
+        self.jobs.iter().map(|job| job.id).collect()
+    }
+}
+
+pub fn job() -> NewJob {
+    job_of(Priority::Normal)
+}
+
+pub fn job_of(priority: Priority) -> NewJob {
+    NewJob { id: Uid::for_job(priority), envelope: b"\xff\x00 any bytes".into(), due: Due::In(0) }
+}
+
+pub fn retry(delay: Millis) -> Outcome {
+    Outcome::Retry { delay, error: "try again".into() }
+}
+
+pub fn dead() -> Outcome {
+    Outcome::Dead { error: "no good".into() }
+}
+
+impl Clocked {
+    pub async fn memory() -> Self {
+        let clock = Arc::new(AtomicU64::new(0));
+        let read = clock.clone();
+        Self::new(Arc::new(MemoryStore::with_clock(move || read.load(SeqCst))), clock, None)
+    }
+
+    pub async fn redis() -> Self {
+        let server = Server::start();
+        let edit = ("call('TIME')", "{ 0, call('GET', 'clock') * 1000 }");
+        let client = rig::edited_client(&server.url(), &[edit]).await.unwrap();
+        let connection = Mutex::new(server.connection());
+        Self::new(client.store().clone(), Arc::default(), Some((server, connection)))
+    }
+
+    fn new(
+        store: Arc<dyn Backend>,
+        clock: Arc<AtomicU64>,
+        redis: Option<(Server, Mutex<redis::Connection>)>,
+    ) -> Self {
+        let this = Self {
+            store,
+            partition: Partition::of("default").unwrap(),
+            clock,
+            claims: 0.into(),
+            redis,
+        };
+        this.advance(1_800_000_000_000);
+        this
+    }
+
+    pub fn now(&self) -> Millis {
+        self.clock.load(SeqCst)
+    }
+
+    pub fn advance(&self, by: Millis) {
+        self.clock.fetch_add(by, SeqCst);
+        if let Some((_, connection)) = &self.redis {
+            redis::cmd("SET").arg("clock").arg(self.now()).exec(&mut *connection.lock()).unwrap();
+        }
+    }
+
+    /// Each job's state, by the keys. Only Redis has keys.
+    pub fn audit(&self) -> Option<std::collections::BTreeMap<Uid, State>> {
+        self.redis
+            .as_ref()
+            .map(|(_, connection)| crate::audit::audit(&mut connection.lock(), "default"))
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        self.redis.as_ref().map(|(server, _)| server)
+    }
+
+    pub async fn send(&self, origin: Origin, jobs: &[NewJob]) -> Vec<Admission> {
+        self.store
+            .enqueue(&self.partition, &Batch { origin, jobs: jobs.iter().collect() })
+            .await
+            .unwrap()
+    }
+
+    pub async fn admit(&self, jobs: &[NewJob]) -> Vec<Admission> {
+        self.send(Origin::Producer(Receipt { producer: Uid::fresh(), number: 1 }), jobs).await
+    }
+
+    /// Enqueues jobs that must all be stored, and returns their ids.
+    pub async fn add(&self, jobs: impl IntoIterator<Item = NewJob>) -> Vec<Uid> {
+        let jobs: Vec<_> = jobs.into_iter().collect();
+        for chunk in jobs.chunks(BATCH_JOBS) {
+            assert_eq!(self.admit(chunk).await, vec![Admission::Stored; chunk.len()]);
+        }
+        jobs.iter().map(|job| job.id).collect()
+    }
+
+    pub async fn plain(&self, count: usize) -> Vec<Uid> {
+        self.add((0..count).map(|_| job())).await
+    }
+
+    pub async fn join(&self) -> Uid {
+        let run = Uid::fresh();
+        self.store
+            .renew(&self.partition, &Renewal { run, lease: LEASE, join: true })
+            .await
+            .unwrap();
+        run
+    }
+
+    pub async fn renew(&self, run: Uid) -> Pulse {
+        self.store
+            .renew(&self.partition, &Renewal { run, lease: LEASE, join: false })
+            .await
+            .unwrap()
+    }
+
+    pub async fn exchange(&self, request: &Exchange) -> Exchanged {
+        let answer = self.store.exchange(&self.partition, request).await.unwrap();
+        self.audit();
+        answer
+    }
+
+    pub fn demand(&self, run: Uid, count: usize, shelves: &[(&str, usize)]) -> Exchange {
+        let claim = ClaimId { number: self.claims.fetch_add(1, SeqCst) + 1, lane: 0 };
+        let shelves = shelves.iter().map(|&(shelf, most)| (shelf.into(), most)).collect();
+        Exchange { run, settle: vec![], demand: Some(Demand { claim, count, shelves }) }
+    }
+
+    pub async fn claim_from(&self, run: Uid, count: usize, shelves: &[(&str, usize)]) -> Held {
+        let request = self.demand(run, count, shelves);
+        Held { run, jobs: self.exchange(&request).await.jobs, claim: request.demand.unwrap().claim }
+    }
+
+    pub async fn claim(&self, run: Uid, count: usize) -> Held {
+        self.claim_from(run, count, &[]).await
+    }
+
+    pub async fn settle(
+        &self,
+        held: &Held,
+        done: &[Uid],
+        outcomes: Vec<(Uid, Outcome)>,
+    ) -> Exchanged {
+        let settle = vec![Settlement { claim: held.claim, done: done.into(), outcomes }];
+        self.exchange(&Exchange { run: held.run, settle, demand: None }).await
+    }
+
+    pub async fn complete(&self, held: &Held) -> Exchanged {
+        self.settle(held, &held.ids(), vec![]).await
+    }
+
+    /// Gives all the jobs of a claim the same outcome.
+    pub async fn end(&self, held: &Held, outcome: Outcome) -> Exchanged {
+        self.settle(held, &[], held.ids().into_iter().map(|id| (id, outcome.clone())).collect())
+            .await
+    }
+
+    pub async fn sweep(&self, request: Sweep) -> Swept {
+        let swept = self.store.sweep(&self.partition, &request).await.unwrap();
+        self.audit();
+        swept
+    }
+
+    /// Lets all leases lapse, and takes one step to recover them.
+    pub async fn crash(&self) -> Swept {
+        self.advance(LEASE + 1);
+        self.sweep(Sweep { recover_until: Some(self.now()), ..Sweep::default() }).await
+    }
+
+    pub async fn info(&self, id: Uid) -> Option<jobs::JobInfo> {
+        self.store.get(&self.partition, id).await.unwrap()
+    }
+
+    pub async fn state(&self, id: Uid) -> State {
+        self.info(id).await.map_or(State::Unknown, |info| info.state())
+    }
+
+    pub async fn act(&self, id: Uid, action: Action) -> Acted {
+        let acted = self.store.act(&self.partition, id, action).await.unwrap();
+        self.audit();
+        acted
+    }
+
+    pub async fn configure(&self, changes: &[admin::Setting]) {
+        self.store.configure(&self.partition, changes).await.unwrap();
+    }
+
+    pub async fn stats(&self) -> QueueStats {
+        self.store.stats(&self.partition).await.unwrap()
+    }
+}

@@ -1,0 +1,115 @@
+//! The commands, as `jobs::main!` and the bundled binary give them.
+
+use crate::app::assert_has;
+use crate::site::*;
+use rig::Server;
+
+const BUNDLED: &str = env!("CARGO_BIN_EXE_bundled");
+
+/// Runs a command that must fail, and returns what it says.
+fn refusal(program: &str, url: &str, words: &str) -> String {
+    let output = command(program, url, words).current_dir("/").output().unwrap();
+    let (out, error) = text(&output);
+    assert!(!output.status.success() && out.is_empty(), "{output:?}");
+    error
+}
+
+#[tokio::test]
+async fn enqueue_prints_only_the_id_and_stats_counts() {
+    let site = Site::new().await;
+    assert_has(site.run(BUNDLED, "stats"), "No queue has been used yet");
+    let printed = site.run(WORKER, r#"enqueue pass {"tag":"typed"}"#);
+    let job = site.client.handle::<rig::contracts::pass>(printed.parse().unwrap());
+    assert_eq!(
+        (printed, job.args().await.unwrap().tag),
+        (format!("{}\n", job.id()), "typed".into())
+    );
+    site.run(WORKER, "enqueue poison --in 2h");
+    site.run(WORKER, "enqueue poison --at 2090-01-01T00:00Z");
+
+    let stats: serde_json::Value =
+        serde_json::from_str(&site.run(BUNDLED, "stats --json")).unwrap();
+    let queue = &stats["queues"][0];
+    assert_eq!(queue["name"], "default");
+    assert_eq!(
+        ["ready", "scheduled", "waiting", "running", "dead"].map(|n| queue[n].as_u64()),
+        [1, 2, 0, 0, 0].map(Some)
+    );
+    let table = site.run(WORKER, "stats");
+    assert_eq!(
+        table.lines().nth(1).unwrap().split_whitespace().take(3).collect::<Vec<_>>(),
+        ["default", "1", "2"]
+    );
+
+    let worker = site.worker("worker --queue default:2 --concurrency 3");
+    says(&worker, "queues=default").await;
+    says(&worker, "since the last summary succeeded=1").await;
+}
+
+#[tokio::test]
+async fn enqueue_checks_the_name_and_the_arguments() {
+    let site = Site::new().await;
+    for (call, cause) in [
+        ("pas", "no job is named `pas`; did you mean `pass`?"),
+        ("pass", "pass: argument `tag`: it is missing"),
+        (r#"pass {"tga":"x"}"#, "no argument is named `tga`; did you mean `tag`?"),
+        (
+            r#"mistyped {"amount":-1}"#,
+            "argument `amount`: invalid value: integer `-1`, expected u32\n",
+        ),
+        ("pass [1]", "the arguments must be a JSON object"),
+        ("poison --in soon", "write a number and a unit"),
+        ("poison --in 1h --at 2090-01-01T00:00Z", "cannot be used with"),
+        ("poison --redis memory://", "needs a Redis URL"),
+    ] {
+        assert_has(refusal(WORKER, &site.server.url(), &format!("enqueue {call}")), cause);
+    }
+    assert_eq!(site.client.stats().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn flags_and_variables_choose_the_namespace() {
+    let site = Site::new().await;
+    site.run(WORKER, "--namespace shop enqueue poison");
+    let stats = command(BUNDLED, &site.server.url(), "stats")
+        .env("JOBS_NAMESPACE", "shop")
+        .output()
+        .unwrap();
+    assert_has(text(&stats).0, "default");
+    assert_has(site.run(BUNDLED, "stats"), "No queue");
+    let shop = jobs::Connect::new(site.server.url()).namespace("shop").connect().await.unwrap();
+    assert_eq!(crate::app::stats(&shop).await.ready, 1);
+}
+
+#[test]
+fn without_redis_every_command_says_where_it_looked_and_what_to_do() {
+    let mut server = Server::start();
+    server.kill();
+    let url = format!("redis://:hunter2@127.0.0.1:{}", server.port());
+    for (program, words) in [(WORKER, ""), (WORKER, "enqueue poison"), (BUNDLED, "stats")] {
+        let error = refusal(program, &url, words);
+        assert_has(&error, &format!("cannot reach Redis at 127.0.0.1:{}", server.port()));
+        assert_has(&error, "Start a server with `redis-server`");
+        assert!(!error.contains("hunter2"));
+    }
+    assert!(!text(&command(WORKER, &url, "--help").output().unwrap()).0.contains("hunter2"));
+    assert_has(refusal(BUNDLED, &url, "worker"), "there is no Cargo project here");
+    assert_has(refusal(WORKER, &url, "--concurrency 5 stats"), "go after `worker`");
+}
+
+#[tokio::test]
+async fn logs_name_the_job_and_show_errors_as_text() {
+    let site = Site::new().await;
+    let worker =
+        rig::Process::spawn(command(WORKER, &site.server.url(), "").env("RUST_LOG", "debug"));
+    let quick = site.quick("a").await;
+    says(&worker, &format!("DEBUG job{{name=pass id={} attempt=1}}: job succeeded", quick.id()))
+        .await;
+    site.open("b", "fail");
+    let failing = site.gated("b").await;
+    says(
+        &worker,
+        &format!("id={} attempt=1}}: job failed, and is retried in 1h: told to fail", failing.id()),
+    )
+    .await;
+}

@@ -1,0 +1,293 @@
+//! What every store must do.
+
+use crate::clocked::*;
+use jobs::{Priority, State};
+use jobs_core::store::admin::{Acted, Action, Setting};
+use jobs_core::store::*;
+
+on_both_stores! { Clocked:
+    jobs_start_by_priority_then_in_order,
+    a_delayed_job_is_never_early,
+    many_due_jobs_move_in_bounded_steps,
+    a_claim_is_bounded_by_bytes,
+    a_resent_enqueue_has_one_effect,
+    an_empty_batch_rules_out_a_late_copy,
+    a_resent_claim_gets_the_same_jobs,
+    a_resent_outcome_has_one_effect,
+    outcomes_leave_their_records,
+    recovery_fences_the_old_worker,
+    a_lapsed_lease_is_safe_until_recovery,
+    recovery_takes_bounded_steps,
+    repeated_crashes_make_a_suspect_then_a_death,
+    resigning_blames_nobody,
+    shelved_jobs_wait_for_a_worker_that_asks,
+    deleting_works_in_every_state_but_running,
+    a_job_is_found_among_many_claims,
+    retention_bounds_dead_and_finished_jobs,
+    a_listener_hears_of_new_work,
+}
+
+async fn jobs_start_by_priority_then_in_order(s: Clocked) {
+    use Priority::*;
+    let ids = s.add([Low, Normal, Critical, Normal, High, Critical].map(job_of)).await;
+    let run = s.join().await;
+    let first = s.claim(run, 4).await;
+    assert_eq!(first.ids(), [2, 5, 4, 1].map(|i| ids[i]));
+    assert_eq!(first.jobs[0].envelope, job().envelope);
+    assert_eq!(s.claim(run, 4).await.ids(), [ids[3], ids[0]]);
+    assert_eq!((s.stats().await.running, s.stats().await.ready), (6, 0));
+    assert_eq!(s.store.partitions().await.unwrap(), std::slice::from_ref(&s.partition));
+}
+
+async fn a_delayed_job_is_never_early(s: Clocked) {
+    let start = s.now();
+    let dues = [Due::In(100), Due::At(start + 50), Due::At(5)];
+    let ids = s.add(dues.map(|due| NewJob { due, ..job() })).await;
+    let run = s.join().await;
+    assert_eq!(s.renew(run).await.outlook.next_due, Some(start + 50));
+    // The store's clock is rounded down, so a delay of 100 is only surely over at 101.
+    for (step, expected) in [
+        (0, vec![(ids[2], 5)]),
+        (49, vec![]),
+        (1, vec![(ids[1], start + 50)]),
+        (50, vec![]),
+        (1, vec![(ids[0], start + 101)]),
+    ] {
+        s.advance(step);
+        let jobs = s.claim(run, 10).await.jobs;
+        assert_eq!(
+            jobs.iter().map(|job| (job.id, job.scheduled_for)).collect::<Vec<_>>(),
+            expected
+        );
+    }
+}
+
+async fn many_due_jobs_move_in_bounded_steps(s: Clocked) {
+    let ids = s.add((0..1200).map(|_| NewJob { due: Due::In(5), ..job() })).await;
+    s.advance(6);
+    assert_eq!(s.stats().await.ready, 1200);
+    let (run, mut claimed) = (s.join().await, vec![]);
+    for more_due in [true, true, false] {
+        let answer = s.exchange(&s.demand(run, BATCH_JOBS, &[])).await;
+        assert_eq!((answer.outlook.next_due.is_some(), answer.outlook.ready), (more_due, false));
+        claimed.extend(answer.jobs.iter().map(|job| job.id));
+    }
+    assert_eq!(claimed, ids);
+}
+
+async fn a_claim_is_bounded_by_bytes(s: Clocked) {
+    for _ in 0..3 {
+        s.add([NewJob { envelope: vec![7; BATCH_BYTES / 2], ..job() }]).await;
+    }
+    s.plain(50).await;
+    let run = s.join().await;
+    assert_eq!(s.claim(run, 100).await.jobs.len(), 2);
+    assert_eq!(s.claim(run, 100).await.jobs.len(), 51);
+}
+
+async fn a_resent_enqueue_has_one_effect(s: Clocked) {
+    let (producer, jobs) = (Uid::fresh(), [job(), job()]);
+    let batch = |number| Origin::Producer(Receipt { producer, number });
+    let first = s.send(batch(1), &jobs).await;
+    s.complete(&s.claim(s.join().await, 10).await).await;
+    assert_eq!(s.send(batch(1), &jobs).await, first);
+    assert_eq!(s.send(batch(1), &[]).await, first);
+    s.send(batch(2), &[job()]).await;
+    s.send(batch(1), &jobs).await;
+    assert_eq!((s.stats().await.ready, s.stats().await.succeeded), (1, 2));
+}
+
+async fn an_empty_batch_rules_out_a_late_copy(s: Clocked) {
+    let origin = Origin::Producer(Receipt { producer: Uid::fresh(), number: 1 });
+    assert_eq!(s.send(origin.clone(), &[]).await, []);
+    assert_eq!(s.send(origin, &[job()]).await, []);
+    assert_eq!(s.stats().await.ready, 0);
+}
+
+async fn a_resent_claim_gets_the_same_jobs(s: Clocked) {
+    let (ids, run) = (s.plain(4).await, s.join().await);
+    let request = s.demand(run, 2, &[]);
+    let jobs = s.exchange(&request).await.jobs;
+    assert_eq!(s.exchange(&request).await.jobs, jobs);
+    s.complete(&Held { run, claim: request.demand.as_ref().unwrap().claim, jobs }).await;
+    assert_eq!(s.exchange(&request).await.jobs, [], "a late copy must not claim for nobody");
+    assert_eq!(s.claim(run, 10).await.ids(), ids[2..]);
+}
+
+async fn a_resent_outcome_has_one_effect(s: Clocked) {
+    let (ids, run) = (s.plain(3).await, s.join().await);
+    let first = s.claim(run, 3).await;
+    s.settle(&first, &[ids[2]], vec![(ids[0], retry(0))]).await;
+    let again = s.claim(run, 3).await;
+    assert_eq!((again.ids(), again.jobs[0].failures), (vec![ids[0]], 1));
+    s.settle(&first, &[ids[2]], vec![(ids[0], retry(0))]).await;
+    let stats = s.stats().await;
+    assert_eq!((stats.running, stats.ready, stats.failed, stats.succeeded), (2, 0, 1, 1));
+}
+
+async fn outcomes_leave_their_records(s: Clocked) {
+    let (ids, run) = (s.plain(7).await, s.join().await);
+    let kept = Outcome::Succeeded { keep: 10, result: Some(vec![0xc3]) };
+    let outcomes = [kept, retry(5), dead(), Outcome::Snooze { delay: 5 }, Outcome::HandBack];
+    s.settle(&s.claim(run, 6).await, &ids[..1], ids[1..].iter().copied().zip(outcomes).collect())
+        .await;
+    use State::*;
+    for (id, state) in
+        ids.iter().zip([Unknown, Succeeded, Scheduled, Dead, Scheduled, Ready, Ready])
+    {
+        assert_eq!(s.state(*id).await, state);
+    }
+    s.advance(6);
+    let next = s.claim(run, 10).await;
+    let attempts: Vec<_> = next.jobs.iter().map(|job| (job.id, job.failures)).collect();
+    assert_eq!(attempts, [(ids[5], 0), (ids[6], 0), (ids[2], 1), (ids[4], 0)]);
+    s.complete(&next).await;
+
+    assert_eq!(s.act(ids[1], Action::Retry).await, Acted::Refused(Succeeded));
+    assert_eq!(s.act(ids[3], Action::Retry).await, Acted::Done);
+    for failures in 0..12 {
+        let held = s.claim(run, 1).await;
+        assert_eq!(held.jobs[0].failures, failures);
+        s.end(&held, retry(0)).await;
+    }
+    let attempts: Vec<_> =
+        s.info(ids[3]).await.unwrap().errors().iter().map(|e| e.attempt()).collect();
+    assert_eq!(attempts, (3..=12).collect::<Vec<_>>());
+}
+
+async fn recovery_fences_the_old_worker(s: Clocked) {
+    let (ids, old) = (s.plain(3).await, s.join().await);
+    let stale = s.claim(old, 2).await;
+    assert_eq!(s.crash().await.recovered, 2);
+    let fresh = s.claim(s.join().await, 10).await;
+    assert_eq!(fresh.ids(), ids, "recovered jobs go first");
+    assert!(s.settle(&stale, &[ids[0]], vec![(ids[1], dead())]).await.lost);
+    assert!(s.renew(old).await.lost);
+    s.plain(1).await;
+    assert_eq!(s.claim(old, 10).await.jobs, []);
+    assert_eq!((s.stats().await.running, s.stats().await.succeeded), (3, 0));
+}
+
+async fn a_lapsed_lease_is_safe_until_recovery(s: Clocked) {
+    s.plain(1).await;
+    let run = s.join().await;
+    let held = s.claim(run, 1).await;
+    s.advance(LEASE);
+    let in_time = Sweep { recover_until: Some(s.now()), ..Sweep::default() };
+    assert_eq!(s.sweep(in_time.clone()).await.recovered, 0, "it has not lapsed");
+    s.advance(1);
+    assert!(s.renew(s.join().await).await.lapsed);
+    assert_eq!(s.sweep(in_time).await.recovered, 0, "the request came too late to be believed");
+    assert!(!s.renew(run).await.lost);
+    s.complete(&held).await;
+    assert_eq!(s.stats().await.succeeded, 1);
+}
+
+async fn recovery_takes_bounded_steps(s: Clocked) {
+    s.plain(1000).await;
+    let run = s.join().await;
+    for _ in 0..10 {
+        s.claim(run, 100).await;
+    }
+    let first = s.crash().await;
+    assert_eq!((first.recovered, first.more), (500, true));
+    assert!(s.renew(run).await.lost, "a lease that is half recovered cannot come back");
+    while s.crash().await.more {}
+    assert_eq!(s.stats().await.ready, 1000);
+}
+
+async fn repeated_crashes_make_a_suspect_then_a_death(s: Clocked) {
+    let id = s.plain(1).await[0];
+    for crashes in 0..FATAL_CRASHES {
+        let run = s.join().await;
+        if crashes >= SUSPECT_CRASHES {
+            assert_eq!(s.claim(run, 1).await.jobs, []);
+        }
+        let held = s.claim_from(run, 1, &[(SUSPECTS, 1)]).await;
+        assert_eq!((held.jobs[0].crashes, held.jobs[0].failures), (crashes, 0));
+        assert_eq!(s.crash().await.dead.len(), usize::from(crashes + 1 == FATAL_CRASHES));
+    }
+    let info = s.info(id).await.unwrap();
+    assert_eq!((info.state(), crate::app::errors(&info)), (State::Dead, vec![CRASHED]));
+}
+
+async fn resigning_blames_nobody(s: Clocked) {
+    let (ids, run) = (s.plain(3).await, s.join().await);
+    s.claim(run, 2).await;
+    s.sweep(Sweep { resign: Some(run), ..Sweep::default() }).await;
+    assert_eq!(s.stats().await.workers, 0);
+    let next = s.claim(s.join().await, 10).await;
+    assert_eq!(next.ids(), ids);
+    assert!(next.jobs.iter().all(|job| job.crashes + job.failures == 0));
+}
+
+async fn shelved_jobs_wait_for_a_worker_that_asks(s: Clocked) {
+    let (ids, run) = (s.plain(3).await, s.join().await);
+    let shelve = || Outcome::Shelve { shelf: "é\n{a}".into() };
+    let outlook = s.end(&s.claim(run, 3).await, shelve()).await.outlook;
+    assert_eq!(
+        (outlook.ready, Vec::from_iter(outlook.shelves)),
+        (false, vec!["é\n{a}".to_string()])
+    );
+    assert_eq!(s.claim_from(run, 10, &[("é", 10)]).await.jobs, []);
+    let one = s.claim_from(run, 10, &[("é\n{a}", 1)]).await;
+    assert_eq!(one.ids(), ids[..1]);
+    s.end(&one, shelve()).await;
+    assert_eq!(s.stats().await.waiting, 3);
+    assert_eq!(s.claim_from(run, 10, &[("é\n{a}", 10)]).await.ids(), ids, "a job keeps its turn");
+}
+
+async fn deleting_works_in_every_state_but_running(s: Clocked) {
+    let (ids, run) = (s.plain(6).await, s.join().await);
+    let outcomes = [retry(50), dead(), Outcome::Shelve { shelf: "x".into() }];
+    s.settle(&s.claim(run, 4).await, &[], ids[1..].iter().copied().zip(outcomes).collect()).await;
+    assert_eq!(s.act(ids[0], Action::Delete).await, Acted::Refused(State::Running));
+    for &id in &ids[1..5] {
+        assert_eq!(s.act(id, Action::Delete).await, Acted::Done);
+        assert_eq!(s.act(id, Action::Delete).await, Acted::Unknown);
+    }
+    assert_eq!(s.stats().await.ready, 1);
+    s.advance(100);
+    assert_eq!(s.claim_from(run, 10, &[("x", 1)]).await.ids(), ids[5..]);
+}
+
+async fn a_job_is_found_among_many_claims(s: Clocked) {
+    let (ids, run) = (s.plain(451).await, s.join().await);
+    for _ in 0..450 {
+        s.store.exchange(&s.partition, &s.demand(run, 1, &[])).await.unwrap();
+    }
+    for index in [0, 199, 200, 449] {
+        assert_eq!(s.state(ids[index]).await, State::Running);
+        assert_eq!(s.act(ids[index], Action::Delete).await, Acted::Refused(State::Running));
+    }
+    assert_eq!(s.state(ids[450]).await, State::Ready);
+    assert_eq!(s.act(ids[450], Action::Delete).await, Acted::Done);
+}
+
+async fn retention_bounds_dead_and_finished_jobs(s: Clocked) {
+    s.configure(&[Setting::DeadCount(3), Setting::DeadAge(100), Setting::FinishedCount(2)]).await;
+    let (ids, run) = (s.plain(10).await, s.join().await);
+    assert_eq!(s.end(&s.claim(run, 5).await, dead()).await.losses.dropped, 2);
+    s.end(&s.claim(run, 5).await, Outcome::Succeeded { keep: 200, result: None }).await;
+    assert_eq!((s.state(ids[1]).await, s.state(ids[2]).await), (State::Unknown, State::Dead));
+    for (step, expected) in [(99, (3, 2)), (1, (0, 2)), (100, (0, 0))] {
+        s.advance(step);
+        assert_eq!(s.renew(run).await.chores, step != 99);
+        s.sweep(Sweep::default()).await;
+        assert_eq!((s.stats().await.dead, s.stats().await.finished), expected);
+    }
+    assert_eq!(s.stats().await.dropped, 5);
+}
+
+async fn a_listener_hears_of_new_work(s: Clocked) {
+    let listener = s.store.listener();
+    let partitions = [Partition::of("other").unwrap(), s.partition.clone()];
+    let wait = async || listener.wait(&partitions).await.unwrap();
+    assert_eq!(tokio::join!(wait(), s.plain(2)).0, Some(1));
+    s.claim(s.join().await, 1).await;
+    assert_eq!(wait().await, Some(1), "what a worker leaves is passed on");
+    s.add([NewJob { due: Due::In(50), ..job() }]).await;
+    assert_eq!(wait().await, Some(1), "someone must set a timer");
+    s.add([NewJob { due: Due::In(60), ..job() }]).await;
+    assert_eq!(tokio::join!(wait(), listener.interrupt()).0, None);
+}

@@ -1,0 +1,260 @@
+//! Random operations, crashes and resends against both stores. After each step their answers must
+//! be equal, and every job must be in exactly one state.
+//!
+//! `MODEL_SEEDS=0..1000` runs more seeds.
+
+use crate::clocked::{Clocked, LEASE};
+use fastrand::Rng;
+use jobs::{Priority, State};
+use jobs_core::store::admin::{Action, Setting};
+use jobs_core::store::*;
+use std::collections::BTreeSet;
+
+const SHELVES: [&str; 3] = ["a", "ab", SUSPECTS];
+
+#[derive(Clone, Debug)]
+enum Request {
+    Enqueue(Origin, Vec<NewJob>),
+    Exchange(Exchange),
+    Renew(Renewal),
+    Sweep(Sweep),
+    Act(Uid, Action),
+    Configure(Setting),
+}
+
+#[derive(Debug, PartialEq)]
+enum Answer {
+    Enqueued(Vec<Admission>),
+    Exchanged(Exchanged),
+    Renewed(Pulse),
+    Swept(Swept),
+    Acted(admin::Acted),
+    Configured,
+}
+
+async fn send(s: &Clocked, request: &Request) -> Answer {
+    let (store, at) = (&s.store, &s.partition);
+    match request {
+        Request::Enqueue(origin, jobs) => Answer::Enqueued(s.send(origin.clone(), jobs).await),
+        Request::Exchange(request) => Answer::Exchanged(store.exchange(at, request).await.unwrap()),
+        Request::Renew(request) => Answer::Renewed(store.renew(at, request).await.unwrap()),
+        Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
+        Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
+        Request::Configure(setting) => {
+            s.configure(&[*setting]).await;
+            Answer::Configured
+        }
+    }
+}
+
+struct Model {
+    rng: Rng,
+    memory: Clocked,
+    redis: Clocked,
+    producers: Vec<Receipt>,
+    runs: Vec<Uid>,
+    ids: Vec<Uid>,
+    /// Every claim that got jobs, even one that has since been recovered.
+    claims: Vec<(Uid, ClaimId, Vec<Uid>)>,
+    claim_number: u64,
+    history: Vec<Request>,
+    seen: BTreeSet<String>,
+}
+
+impl Model {
+    fn uid(&mut self, priority: Priority) -> Uid {
+        let mut bytes = self.rng.u128(..).to_be_bytes();
+        bytes[15] = bytes[15] & !3 | priority as u8;
+        Uid(bytes)
+    }
+
+    fn pick<T: Clone>(rng: &mut Rng, items: &[T], recent: usize) -> Option<T> {
+        rng.choice(items.iter().rev().take(recent)).cloned()
+    }
+
+    fn job(&mut self) -> NewJob {
+        let priority = Priority::ALL[if self.rng.bool() { 2 } else { self.rng.usize(..4) }];
+        let due = match self.rng.u8(..6) {
+            0 => Due::In(self.rng.u64(..300)),
+            1 => Due::At(self.memory.now() - 100 + self.rng.u64(..400)),
+            _ => Due::In(0),
+        };
+        let envelope = (0..self.rng.usize(..20)).map(|_| self.rng.u8(..)).collect();
+        let id = self.uid(priority);
+        self.ids.push(id);
+        NewJob { id, envelope, due }
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let delay = if self.rng.bool() { 0 } else { self.rng.u64(..200) };
+        match self.rng.u8(..6) {
+            0 => Outcome::Succeeded {
+                keep: delay + 1,
+                result: self.rng.bool().then(|| vec![0xff, 1]),
+            },
+            1 => Outcome::Retry { delay, error: format!("error {delay}") },
+            2 => Outcome::Dead { error: "é".into() },
+            3 => Outcome::Snooze { delay },
+            4 => Outcome::HandBack,
+            _ => Outcome::Shelve { shelf: SHELVES[self.rng.usize(..3)].into() },
+        }
+    }
+
+    fn exchange(&mut self, run: Uid) -> Exchange {
+        let mut settle = vec![];
+        let own: Vec<_> = self.claims.iter().filter(|claim| claim.0 == run).cloned().collect();
+        for (_, claim, ids) in own.into_iter().rev().take(4) {
+            let mut settlement = Settlement { claim, done: vec![], outcomes: vec![] };
+            for id in ids {
+                match self.rng.u8(..4) {
+                    0 => settlement.done.push(id),
+                    1 => settlement.outcomes.push((id, self.outcome())),
+                    _ => {}
+                }
+            }
+            settle.push(settlement);
+        }
+        self.claim_number += 1;
+        let claim = ClaimId { number: self.claim_number, lane: self.rng.u8(..LANES as u8) };
+        let shelves = SHELVES.map(|shelf| (shelf.to_string(), self.rng.usize(..3))).into();
+        let demand = Demand { claim, count: self.rng.usize(1..8), shelves };
+        Exchange { run, settle, demand: (self.rng.u8(..5) > 0).then_some(demand) }
+    }
+
+    fn request(&mut self) -> Option<Request> {
+        let run = Self::pick(&mut self.rng, &self.runs, 3);
+        Some(match self.rng.u8(..100) {
+            0..14 => {
+                let producer = self.rng.usize(..self.producers.len());
+                self.producers[producer].number += 1;
+                let jobs = (0..self.rng.usize(..5)).map(|_| self.job()).collect();
+                Request::Enqueue(Origin::Producer(self.producers[producer]), jobs)
+            }
+            14..50 => Request::Exchange(self.exchange(run?)),
+            50..55 => {
+                let run = self.uid(Priority::Normal);
+                self.runs.push(run);
+                Request::Renew(Renewal { run, lease: LEASE, join: true })
+            }
+            55..62 => Request::Renew(Renewal { run: run?, lease: LEASE, join: false }),
+            62..69 => {
+                Request::Sweep(Sweep { recover_until: Some(self.memory.now()), ..Sweep::default() })
+            }
+            69 => Request::Sweep(Sweep { resign: run, ..Sweep::default() }),
+            70..79 => Request::Act(Self::pick(&mut self.rng, &self.ids, 30)?, self.action()),
+            79..81 => Request::Configure(self.setting()),
+            // A copy of an earlier request, however late.
+            81..90 => Self::pick(&mut self.rng, &self.history, 20)?,
+            _ => {
+                let step = if self.rng.u8(..5) == 0 { LEASE + 1 } else { self.rng.u64(..150) };
+                self.memory.advance(step);
+                self.redis.advance(step);
+                return None;
+            }
+        })
+    }
+
+    fn action(&mut self) -> Action {
+        [Action::Retry, Action::Retry, Action::Delete][self.rng.usize(..3)]
+    }
+
+    fn setting(&mut self) -> Setting {
+        match self.rng.u8(..3) {
+            0 => Setting::DeadCount(self.rng.u64(..12)),
+            1 => Setting::DeadAge(self.rng.u64(..9000)),
+            _ => Setting::FinishedCount(self.rng.u64(..12)),
+        }
+    }
+
+    async fn step(&mut self, request: Request) -> Answer {
+        let answer = send(&self.memory, &request).await;
+        assert_eq!(answer, send(&self.redis, &request).await, "{request:?}");
+        if let (
+            Request::Exchange(Exchange { run, demand: Some(demand), .. }),
+            Answer::Exchanged(got),
+        ) = (&request, &answer)
+            && !got.jobs.is_empty()
+        {
+            assert_eq!(got.losses.dangling, []);
+            self.claims.push((*run, demand.claim, got.jobs.iter().map(|job| job.id).collect()));
+        }
+
+        let states = self.redis.audit().unwrap();
+        for &id in &self.ids {
+            let (stored, said) =
+                (states.get(&id).copied().unwrap_or(State::Unknown), self.memory.state(id).await);
+            assert!(
+                stored == said || (stored, said) == (State::Scheduled, State::Ready),
+                "{id}: {stored}, {said} after {request:?}"
+            );
+            self.seen.insert(said.to_string());
+        }
+        assert_eq!(self.memory.stats().await, self.redis.stats().await, "{request:?}");
+        if let Some(id) = Self::pick(&mut self.rng, &self.ids, 30) {
+            assert_eq!(self.memory.info(id).await, self.redis.info(id).await);
+        }
+        self.history.push(request);
+        answer
+    }
+
+    /// With a sound worker and enough time, every job ends and nothing is left.
+    async fn drain(&mut self) {
+        self.step(Request::Configure(Setting::DeadAge(0))).await;
+        for _ in 0..200 {
+            self.memory.advance(100 * LEASE);
+            self.redis.advance(100 * LEASE);
+            self.step(Request::Sweep(Sweep {
+                recover_until: Some(self.memory.now()),
+                ..Sweep::default()
+            }))
+            .await;
+            let run = self.uid(Priority::Normal);
+            self.step(Request::Renew(Renewal { run, lease: LEASE, join: true })).await;
+            let mut request =
+                self.memory.demand(run, BATCH_JOBS, &SHELVES.map(|shelf| (shelf, BATCH_JOBS)));
+            let Answer::Exchanged(got) = self.step(Request::Exchange(request.clone())).await else {
+                unreachable!()
+            };
+            let (claim, done) =
+                (request.demand.take().unwrap().claim, got.jobs.iter().map(|job| job.id).collect());
+            request.settle.push(Settlement { claim, done, outcomes: vec![] });
+            self.step(Request::Exchange(request)).await;
+            self.step(Request::Sweep(Sweep { resign: Some(run), ..Sweep::default() })).await;
+            let keys: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");
+            if keys.iter().all(|key| key.ends_with(":meta") || key.contains(":receipt:")) {
+                return;
+            }
+        }
+        panic!("left behind: {:?}", self.redis.server().unwrap().run::<Vec<String>>("KEYS *"));
+    }
+}
+
+#[tokio::test]
+async fn both_stores_agree_under_random_operations() {
+    let seeds = std::env::var("MODEL_SEEDS").unwrap_or_else(|_| "0..12".into());
+    let (first, last) = seeds.split_once("..").expect("MODEL_SEEDS is a range");
+    let mut seen = BTreeSet::new();
+    for seed in first.parse::<u64>().unwrap()..last.parse().unwrap() {
+        println!("seed {seed}");
+        let mut model = Model {
+            rng: Rng::with_seed(seed),
+            memory: Clocked::memory().await,
+            redis: Clocked::redis().await,
+            producers: (1..3).map(|n| Receipt { producer: Uid([n; 16]), number: 0 }).collect(),
+            runs: vec![],
+            ids: vec![],
+            claims: vec![],
+            claim_number: 0,
+            history: vec![],
+            seen,
+        };
+        for _ in 0..400 {
+            if let Some(request) = model.request() {
+                model.step(request).await;
+            }
+        }
+        model.drain().await;
+        seen = model.seen;
+    }
+    assert_eq!(seen.len(), 7, "the operations reach every state: {seen:?}");
+}
