@@ -23,9 +23,10 @@ mod connect;
 
 pub use connect::{Connect, connect, connect_env};
 pub use jobs_core::{
-    Argument, Call, Client, Context, Error, ErrorKind, Failure, Handle, Job, JobId, JobInfo,
-    Priority, Queue, QueueSettings, QueueStats, Result, State, Stored, Worker, enqueue_all,
-    permanent, retry_in, snooze,
+    Argument, Call, Client, Context, Death, Enqueue, Enqueued, Error, ErrorKind, Failure, Handle,
+    Job, JobId, JobInfo, Missed, Next, Outgoing, Overlap, Priority, Queue, QueueSettings,
+    QueueStats, Rate, Result, Schedule, State, Stored, Worker, enqueue_all, hold_key, permanent,
+    retry_in, snooze,
 };
 
 /// Makes a function a job.

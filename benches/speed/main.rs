@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -- WORD` runs only the groups whose name contains the word.
 
+mod flow;
 mod latency;
 mod throughput;
 
@@ -65,6 +66,9 @@ async fn main() -> anyhow::Result<()> {
     tokio::spawn(async move {
         if "throughput".contains(&filter) {
             throughput::run(&bench).await?;
+        }
+        if "flow".contains(&filter) {
+            flow::run(&bench).await?;
         }
         if "latency".contains(&filter) {
             latency::run(&bench).await?;

@@ -1,9 +1,10 @@
 //! A call of a job function, before it is enqueued.
 
 use crate::codec::{Envelope, Extras};
+use crate::identity::Identity;
 use crate::job::Spec;
-use crate::store::{Due, MAX_DELAY, NewJob, Partition, Uid, millis};
-use crate::{Client, Error, ErrorKind, Handle, Job, Priority, Result};
+use crate::store::{Due, MAX_DELAY, NewJob, Partition, Rules, Uid, millis};
+use crate::{Client, Error, ErrorKind, Handle, Job, Outgoing, Priority, Result};
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -32,6 +33,7 @@ pub(crate) struct Options {
     client: Option<Client>,
     queue: Option<String>,
     priority: Option<Priority>,
+    patience: Duration,
     pub(crate) start: Start,
     pub(crate) extras: Extras,
 }
@@ -57,7 +59,8 @@ impl<J: Job> Call<J> {
     }
 
     /// Sends this call to another queue. Workers serve it if the job lists it in `also_queues`,
-    /// or if they are told to.
+    /// or if they are told to. A job with limits or a unique lock refuses it, since those live in
+    /// its own queue.
     pub fn queue(mut self, queue: impl Into<String>) -> Self {
         self.options.queue = Some(queue.into());
         self
@@ -81,8 +84,21 @@ impl<J: Job> Call<J> {
         self
     }
 
+    /// Sets a header, which the handler reads with [`Context::header`](crate::Context::header).
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.extras.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// If the queue is at its [maximum length](crate::Queue::set_max_len), waits up to `patience`
+    /// for room instead of failing at once. Callers that wait are served in no set order.
+    pub fn wait_for_room(mut self, patience: Duration) -> Self {
+        self.options.patience = patience.min(MAX_DELAY);
+        self
+    }
+
     /// Makes the job due `delay` after it is stored, for a call that is enqueued by something
-    /// else, such as [`enqueue_all`](crate::enqueue_all).
+    /// else, such as [`enqueue_all`](crate::enqueue_all) or [`Context::then`](crate::Context::then).
     pub fn delay(mut self, delay: Duration) -> Self {
         self.options.start = Start::In(delay);
         self
@@ -114,10 +130,14 @@ impl<J: Job> Call<J> {
     }
 
     pub(crate) fn into_draft(self) -> Result<Draft> {
-        let envelope = Envelope::begin(&self.job).map_err(|error| {
-            Error::new(ErrorKind::Invalid, format!("cannot enqueue `{}`: {error}", J::NAME))
-        })?;
-        Ok(Draft { spec: J::SPEC, envelope, options: self.options })
+        let invalid = |cause| {
+            Error::new(ErrorKind::Invalid, format!("cannot enqueue `{}`: {cause}", J::NAME))
+        };
+        let envelope = Envelope::begin(&self.job).map_err(|error| invalid(error.to_string()))?;
+        let mut identity = Identity::default();
+        self.job.identify(&mut identity);
+        let rules = identity.into_rules(J::SPEC).map_err(invalid)?;
+        Ok(Draft { spec: J::SPEC, envelope, rules, options: self.options })
     }
 }
 
@@ -131,6 +151,7 @@ impl<J: Job> fmt::Debug for Call<J> {
 pub(crate) struct Draft {
     pub(crate) spec: &'static Spec,
     envelope: Vec<u8>,
+    rules: Option<Box<Rules>>,
     pub(crate) options: Options,
 }
 
@@ -139,9 +160,17 @@ pub(crate) struct Addressed {
     pub(crate) client: Client,
     pub(crate) partition: Partition,
     pub(crate) job: NewJob,
+    /// How long to wait for room in a full queue.
+    pub(crate) patience: Duration,
 }
 
 impl Draft {
+    /// Uses `client` unless the call named one.
+    pub(crate) fn on(mut self, client: &Client) -> Self {
+        self.options.client.get_or_insert_with(|| client.clone());
+        self
+    }
+
     pub(crate) async fn enqueue(self) -> Result<Handle> {
         crate::client::send_one(self.spec.name, self.address()?).await
     }
@@ -152,14 +181,31 @@ impl Draft {
     }
 
     fn check(self) -> Result<Addressed> {
-        let Self { spec, mut envelope, mut options } = self;
+        let Self { spec, mut envelope, rules, mut options } = self;
         let client = options.client.map_or_else(Client::current, Ok)?;
-        let partition = client.partition(options.queue.as_deref().unwrap_or(spec.queue))?;
+        let queue = options.queue.as_deref().unwrap_or(spec.queue);
+        let partition = client.partition(queue)?;
+        if queue != spec.queue && (spec.limits.is_some() || spec.is_locked()) {
+            let message = format!(
+                "its limits or unique lock live in queue `{}`, so it cannot go to `{queue}`",
+                spec.queue
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let headers = &mut options.extras.headers;
+        client.middleware().prepare(&mut Outgoing { name: spec.name, queue, headers })?;
         options.extras.version = Some(spec.version).filter(|&version| version != 1);
         Envelope::finish(&mut envelope, &options.extras);
         client.check_size("payload", envelope.len())?;
+
         let id = Uid::for_job(options.priority.unwrap_or(spec.priority));
-        Ok(Addressed { client, partition, job: NewJob { id, envelope, due: options.start.due()? } })
+        let due = match (options.start, spec.debounce) {
+            (Start::Now, Some(quiet)) => Start::In(quiet),
+            (Start::In(delay), Some(quiet)) => Start::In(delay.max(quiet)),
+            (start, _) => start,
+        };
+        let job = NewJob { id, envelope, due: due.due()?, rules };
+        Ok(Addressed { client, partition, job, patience: options.patience })
     }
 }
 

@@ -38,13 +38,15 @@ pub enum ErrorKind {
     Unavailable,
     /// The store answered with an error: it is out of memory, say, or denies access.
     Refused,
+    /// The queue is at its maximum length.
+    QueueFull,
     /// There is no record of the job.
     NotFound,
     /// The job is not in a state that allows this.
     WrongState,
     /// The program's jobs cannot be run as they are linked or configured.
     Setup,
-    /// Made by a handler.
+    /// Made by a handler or by middleware.
     Handler,
 }
 
@@ -79,6 +81,10 @@ impl Error {
     pub(crate) fn with_unsent(mut self, unsent: Unsent) -> Self {
         self.0.unsent = Some(unsent);
         self
+    }
+
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.0.unsent.is_some()
     }
 
     pub(crate) fn prefixed(mut self, prefix: impl fmt::Display) -> Self {

@@ -1,9 +1,11 @@
 //! A job that has been enqueued.
 
+use crate::call::Start;
 use crate::codec::Envelope;
 use crate::store::admin::{Acted, Action};
 use crate::text::Printable;
 use crate::{Client, Error, ErrorKind, Job, JobId, JobInfo, Result, State};
+use std::time::{Duration, SystemTime};
 use std::{fmt, marker::PhantomData};
 
 /// Refers to one stored job. Dropping it has no effect on the job.
@@ -26,16 +28,17 @@ use std::{fmt, marker::PhantomData};
 pub struct Handle<J = ()> {
     client: Client,
     id: JobId,
+    duplicate: bool,
     job: PhantomData<fn() -> J>,
 }
 
 impl Handle {
-    pub(crate) fn new(client: Client, id: JobId) -> Self {
-        Self { client, id, job: PhantomData }
+    pub(crate) fn new(client: Client, id: JobId, duplicate: bool) -> Self {
+        Self { client, id, duplicate, job: PhantomData }
     }
 
     pub(crate) fn typed<J>(self) -> Handle<J> {
-        Handle { client: self.client, id: self.id, job: PhantomData }
+        Handle { client: self.client, id: self.id, duplicate: self.duplicate, job: PhantomData }
     }
 }
 
@@ -43,6 +46,12 @@ impl<J> Handle<J> {
     /// The job's id.
     pub fn id(&self) -> JobId {
         self.id.clone()
+    }
+
+    /// Whether the enqueue that returned this found a unique or debounced job already there. The
+    /// handle is then that job's.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
     }
 
     /// The job's state. A success leaves no record unless the job has `keep` or returns a value,
@@ -54,6 +63,33 @@ impl<J> Handle<J> {
     /// All that is on record: its state, its errors, and what it is waiting for.
     pub async fn info(&self) -> Result<Option<JobInfo>> {
         Ok(self.client.store().get(&self.id.partition, self.id.uid).await?)
+    }
+
+    /// Cancels a job that has not ended.
+    ///
+    /// A running job is told at its worker's next exchange or renewal, and stays running until it
+    /// stops: an async handler is dropped after 2 s. If it finishes its work first, it succeeds.
+    pub async fn cancel(&self) -> Result {
+        self.act("cancel", Action::Cancel).await
+    }
+
+    /// Makes a scheduled job due now. One that is ready or waiting stays as it is.
+    pub async fn run_now(&self) -> Result {
+        self.reschedule(Start::Now).await
+    }
+
+    /// Makes an unfinished job that is not running due `delay` from now.
+    pub async fn reschedule_in(&self, delay: Duration) -> Result {
+        self.reschedule(Start::In(delay)).await
+    }
+
+    /// Like [`reschedule_in`](Self::reschedule_in), with a time.
+    pub async fn reschedule_at(&self, time: SystemTime) -> Result {
+        self.reschedule(Start::At(time)).await
+    }
+
+    async fn reschedule(&self, start: Start) -> Result {
+        self.act("reschedule", Action::Reschedule(start.due()?)).await
     }
 
     /// Makes a dead or cancelled job ready again, with all its attempts.
@@ -72,6 +108,13 @@ impl<J> Handle<J> {
             Ok(Acted::Unknown) => no_record(),
             Ok(Acted::Refused(state)) => {
                 Error::new(ErrorKind::WrongState, format!("it is {state}"))
+            }
+            Ok(Acted::Duplicate(uid)) => {
+                let holder = JobId::new(self.id.partition.clone(), uid);
+                Error::new(
+                    ErrorKind::WrongState,
+                    format!("it is unique, and job {holder} has its lock"),
+                )
             }
             Err(error) => error.into(),
         };
@@ -103,7 +146,12 @@ fn no_record() -> Error {
 
 impl<J> Clone for Handle<J> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), id: self.id.clone(), job: PhantomData }
+        Self {
+            client: self.client.clone(),
+            id: self.id.clone(),
+            duplicate: self.duplicate,
+            job: PhantomData,
+        }
     }
 }
 

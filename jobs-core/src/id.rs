@@ -43,6 +43,12 @@ impl fmt::Display for Uid {
     }
 }
 
+impl Serialize for Uid {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
 impl<'de> Deserialize<'de> for Uid {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         serde_bytes::deserialize(deserializer).map(Self)
@@ -87,15 +93,14 @@ impl FromStr for Partition {
     }
 }
 
-/// Queue names and namespaces end up in keys and URLs, so their alphabet is small.
+/// Checks the name of a queue or a namespace.
 pub fn check_name(what: &str, name: &str) -> Result<()> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
-        return Ok(());
-    }
-    let name = Printable(name);
-    let rule = "use 1 to 64 ASCII letters, digits, `_`, `-` or `.`";
-    Err(Error::new(ErrorKind::Invalid, format!("`{name}` is not a valid {what} name: {rule}")))
+    jobs_syntax::queue_name(name).map_err(|rule| {
+        Error::new(
+            ErrorKind::Invalid,
+            format!("`{}` is not a valid {what} name: {rule}", Printable(name)),
+        )
+    })
 }
 
 /// Names one job, wherever it is. Its text is safe in a URL, and parses back.

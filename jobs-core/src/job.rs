@@ -2,7 +2,9 @@
 
 use crate::backoff::Backoff;
 use crate::codec::{ArgumentError, ArgumentWriter, Arguments};
-use serde::Serialize;
+use crate::identity::Identity;
+use crate::{Schedule, store::Limits};
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// A job and one set of its arguments. `#[job]` implements this for a struct that has the
@@ -23,10 +25,13 @@ pub trait Job: Sized + Send + 'static {
 
     #[doc(hidden)]
     fn read(arguments: &Arguments<'_>) -> Result<Self, ArgumentError>;
+
+    #[doc(hidden)]
+    fn identify(self, _identity: &mut Identity) {}
 }
 
 /// Which ready job of a queue starts first. Within a priority, the one that was ready first does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
     /// Before everything else.
@@ -64,6 +69,17 @@ pub struct Spec {
     pub timeout: Option<Duration>,
     pub keep: Option<Duration>,
     pub per_worker: Option<usize>,
+    pub give_up_after: Option<Duration>,
+    pub expires: Option<Duration>,
+    pub unique: bool,
+    pub unique_for: Option<Duration>,
+    pub debounce: Option<Duration>,
+    /// Whether it has a `key` expression.
+    pub keyed: bool,
+    pub group: Option<&'static str>,
+    /// `Some` if its jobs are counted by a key, even with no limit set.
+    pub limits: Option<Limits>,
+    pub schedule: Option<&'static Schedule>,
 }
 
 impl Spec {
@@ -82,7 +98,27 @@ impl Spec {
         timeout: Some(Duration::from_hours(1)),
         keep: None,
         per_worker: None,
+        give_up_after: None,
+        expires: None,
+        unique: false,
+        unique_for: None,
+        debounce: None,
+        keyed: false,
+        group: None,
+        limits: None,
+        schedule: None,
     };
+
+    /// Whether its jobs take a unique lock.
+    pub(crate) fn is_locked(&self) -> bool {
+        self.unique || self.debounce.is_some()
+    }
+
+    /// Whether a claimed job must start at once: it holds a permit, or was checked against a clock.
+    pub(crate) fn is_limited(&self) -> bool {
+        let counted = |limits: Limits| limits != Limits { fair: limits.fair, ..Limits::default() };
+        self.limits.is_some_and(counted) || self.expires.is_some() || self.per_worker.is_some()
+    }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
         std::iter::once(self.name).chain(self.aliases.iter().copied())

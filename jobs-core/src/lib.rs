@@ -11,11 +11,14 @@ mod error;
 mod handle;
 mod handler;
 mod id;
+mod identity;
 mod job;
 mod memory;
 mod queue;
+mod rate;
 mod registry;
 mod runtime_local;
+mod schedule;
 mod steer;
 pub mod store;
 mod text;
@@ -23,7 +26,7 @@ mod worker;
 
 pub use bulk::enqueue_all;
 pub use call::Call;
-pub use client::Client;
+pub use client::{Client, Enqueue, Enqueued, Outgoing};
 pub use codec::Argument;
 pub use context::Context;
 pub use error::{Error, ErrorKind, Result, Stored};
@@ -31,9 +34,11 @@ pub use handle::Handle;
 pub use id::JobId;
 pub use job::{Job, Priority};
 pub use queue::{Queue, QueueSettings, QueueStats};
-pub use steer::{permanent, retry_in, snooze};
+pub use rate::Rate;
+pub use schedule::{Missed, Overlap, Schedule};
+pub use steer::{hold_key, permanent, retry_in, snooze};
 pub use store::admin::{Failure, JobInfo, State};
-pub use worker::Worker;
+pub use worker::{Death, Next, Worker};
 
 /// What the macros and the sibling crates use. Not covered by the compatibility promise.
 #[doc(hidden)]
@@ -44,10 +49,12 @@ pub mod internal {
     pub use crate::error::{BoxError, describe};
     pub use crate::handler::*;
     pub use crate::id::check_name;
+    pub use crate::identity::Identity;
     pub use crate::job::{Mistaken, Spec};
     pub use crate::memory::MemoryStore;
     pub use crate::registry::{Declaration, Handler};
     pub use crate::runtime_local::RuntimeLocal;
+    pub use crate::store::{Limits, OnDead};
     pub use crate::text::Printable;
     pub use inventory;
 }

@@ -2,7 +2,7 @@
 
 use crate::registry::Need;
 use crate::store::{Millis, Partition, admin::Setting, millis};
-use crate::{Client, Result};
+use crate::{Client, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize, Serializer};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -38,6 +38,29 @@ impl Queue {
         self.set(&[Setting::FinishedCount(bounded(count)), age]).await
     }
 
+    /// Stops workers from claiming its jobs. Those that are running finish, and enqueueing goes on.
+    pub async fn pause(&self) -> Result {
+        self.set(&[Setting::Paused(true)]).await
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub async fn resume(&self) -> Result {
+        self.set(&[Setting::Paused(false)]).await
+    }
+
+    /// Bounds its unfinished jobs, or with `None` lifts the bound. Beyond it an enqueue fails with
+    /// [`ErrorKind::QueueFull`], unless the call has [`wait_for_room`](crate::Call::wait_for_room).
+    /// Follow-ups, ticks and retries are never refused.
+    pub async fn set_max_len(&self, most: impl Into<Option<u64>>) -> Result {
+        match most.into() {
+            Some(0) => Err(Error::new(
+                ErrorKind::Invalid,
+                "a maximum length is at least 1; `None` lifts it",
+            )),
+            most => self.set(&[Setting::MaxLen(bounded(most.unwrap_or(0)))]).await,
+        }
+    }
+
     async fn set(&self, changes: &[Setting]) -> Result {
         self.client.store().configure(&self.partition, changes).await?;
         Ok(())
@@ -56,6 +79,8 @@ pub struct QueueSettings {
     pub(crate) dead_age: Millis,
     pub(crate) finished_count: u64,
     pub(crate) cancelled_age: Millis,
+    pub(crate) max_len: u64,
+    paused: u8,
 }
 
 impl Default for QueueSettings {
@@ -64,6 +89,8 @@ impl Default for QueueSettings {
             dead_count: 100_000,
             dead_age: millis(Duration::from_hours(180 * 24)),
             finished_count: 1_000_000,
+            max_len: 0,
+            paused: 0,
             cancelled_age: millis(Duration::from_hours(7 * 24)),
         }
     }
@@ -71,12 +98,14 @@ impl Default for QueueSettings {
 
 impl QueueSettings {
     #[doc(hidden)]
-    pub fn fields(&self) -> [(&'static str, u64); 4] {
+    pub fn fields(&self) -> [(&'static str, u64); 6] {
         [
             Setting::DeadCount(self.dead_count),
             Setting::DeadAge(self.dead_age),
             Setting::FinishedCount(self.finished_count),
             Setting::CancelledAge(self.cancelled_age),
+            Setting::MaxLen(self.max_len),
+            Setting::Paused(self.is_paused()),
         ]
         .map(Setting::field)
     }
@@ -87,7 +116,19 @@ impl QueueSettings {
             Setting::DeadAge(age) => self.dead_age = age,
             Setting::FinishedCount(count) => self.finished_count = count,
             Setting::CancelledAge(age) => self.cancelled_age = age,
+            Setting::MaxLen(most) => self.max_len = most,
+            Setting::Paused(paused) => self.paused = paused.into(),
         }
+    }
+
+    /// Whether the queue is paused.
+    pub fn is_paused(&self) -> bool {
+        self.paused != 0
+    }
+
+    /// The bound of [`Queue::set_max_len`].
+    pub fn max_len(&self) -> Option<u64> {
+        Some(self.max_len).filter(|most| *most > 0)
     }
 
     /// The count and age of [`Queue::keep_dead`].
@@ -128,6 +169,8 @@ pub struct QueueStats {
     pub dropped: u64,
     /// Workers whose lease on the queue is valid.
     pub workers: u64,
+    /// Whether the queue is paused.
+    pub paused: bool,
     #[serde(rename(serialize = "waiting_for"), serialize_with = "in_words")]
     #[serde(deserialize_with = "from_pairs")]
     pub(crate) shelves: BTreeMap<String, u64>,

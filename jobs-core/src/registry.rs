@@ -58,6 +58,7 @@ impl Registry {
     pub(crate) fn linked() -> Result<Self> {
         let mut all: Vec<_> = inventory::iter::<Declaration>().collect();
         all.sort_by_key(|declaration| declaration.spec.path);
+        check_groups(&all)?;
         let mut declarations = HashMap::new();
         for declaration in all {
             for name in declaration.spec.names() {
@@ -110,6 +111,25 @@ impl Registry {
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
+}
+
+/// Jobs that share a group count in one place, against one set of limits.
+fn check_groups(declarations: &[&Declaration]) -> Result {
+    let mut groups = HashMap::new();
+    for spec in declarations.iter().map(|it| it.spec).filter(|spec| spec.limits.is_some()) {
+        let group = spec.group.unwrap_or(spec.name);
+        let first = *groups.entry(group).or_insert(spec);
+        if (first.queue, first.limits, first.keyed) != (spec.queue, spec.limits, spec.keyed)
+            && first.name != spec.name
+        {
+            return Err(setup(format!(
+                "`{}` and `{}` are both in group `{group}`, so they need the same queue and the same \
+                 limits, and both a `key` or neither",
+                first.path, spec.path
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn setup(message: String) -> Error {

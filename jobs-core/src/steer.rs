@@ -9,6 +9,7 @@ pub(crate) enum Steer {
     Permanent,
     RetryIn(Duration),
     Snooze(Duration),
+    HoldKey(Duration),
 }
 
 /// The link in an error chain that carries a [`Steer`].
@@ -68,4 +69,12 @@ pub fn retry_in(delay: Duration, error: impl Into<BoxError>) -> Error {
 pub fn snooze(delay: Duration) -> Error {
     let message = format!("snoozed for {}", humantime::format_duration(delay));
     Error::steered(Some(Steer::Snooze(delay)), message.into())
+}
+
+/// Starts no job of this job's key for `delay`, on any worker, as after an HTTP 429. The job keeps
+/// its place in the key's line, and uses no attempt. For a job with no key or limit it is a
+/// [`snooze`].
+pub fn hold_key(delay: Duration) -> Error {
+    let message = format!("held its key for {}", humantime::format_duration(delay));
+    Error::steered(Some(Steer::HoldKey(delay)), message.into())
 }

@@ -2,6 +2,7 @@
 
 use crate::model::{Function, Model, Param};
 use crate::options::Options;
+use crate::rules;
 use crate::validate::stored_name;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -27,14 +28,14 @@ fn is_for_callers(attr: &Attribute) -> bool {
 }
 
 /// A name that the user's code can neither see nor shadow.
-fn local(name: &str) -> Ident {
+pub(crate) fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
 /// The trait that splits the function's return type into a value and an error.
 fn split(model: &Model<'_>) -> TokenStream {
     let returns = &model.returns;
-    quote! {
+    quote_spanned! {generated(returns.span())=>
         <#returns as ::jobs::internal::Split<{
             #[allow(unused_imports)]
             use ::jobs::internal::Infallible as _;
@@ -52,6 +53,7 @@ fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
         model.owned().map(|owned| (&owned.field, owned.ty)).unzip();
     let about = format!("The job that [`{0}()`] calls, and its arguments.", name.unraw());
     let registration = register(&quote!(::jobs::internal::Declaration::of::<#name>()));
+    let identify = rules::identify(model, options);
     let (spec, split, codec) = (spec(model, options), split(model), codec(model));
     quote! {
         #[doc = #about]
@@ -71,6 +73,7 @@ fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
             type Output = #split::Output;
             const SPEC: &'static ::jobs::internal::Spec = &#spec;
             #codec
+            #identify
         }
 
         #registration
@@ -89,6 +92,7 @@ fn path_of(model: &Model<'_>) -> TokenStream {
 fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
     let Options { aliases, retired, fields, .. } = options;
     let (name, path) = (stored_name(model, options), path_of(model));
+    let rules = rules::fields(options);
     let arguments = model.owned().flat_map(|owned| &owned.names).chain(retired);
     quote! {
         ::jobs::internal::Spec {
@@ -97,6 +101,7 @@ fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
             path: #path,
             arguments: &[#(#arguments),*],
             #(#fields,)*
+            #rules
             ..::jobs::internal::Spec::DEFAULT
         }
     }
@@ -186,7 +191,7 @@ fn start(model: &Model<'_>, job: &Path) -> TokenStream {
     };
     let fields = model.owned().map(|owned| &owned.field);
     let bindings = fields.clone().map(binding);
-    let pattern = quote_spanned!(generated(name.span())=> #job { #(#fields: #bindings),* });
+    let pattern = quote_spanned!(job.span()=> #job { #(#fields: #bindings),* });
     let passed = model.params.iter().map(|param| match param {
         Param::Owned(owned) => binding(&owned.field).into_token_stream(),
         Param::Lent(ty) => quote!(::jobs::internal::lend::<#ty>(&#context)),

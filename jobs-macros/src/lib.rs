@@ -8,6 +8,7 @@ mod fallback;
 mod literal;
 mod model;
 mod options;
+mod rules;
 mod validate;
 
 use model::{Function, Model};

@@ -4,25 +4,18 @@ use std::time::Duration;
 use syn::parse::ParseStream;
 use syn::{Error, Ident, LitInt, LitStr, Result, Token, bracketed, ext::IdentExt};
 
-const LONGEST: Duration = Duration::from_hours(24 * 36_525);
+/// Reads a string with one of the parsers that run time uses too, and blames the string if it fails.
+pub(crate) fn checked<T, E: std::fmt::Display>(
+    text: &LitStr,
+    read: impl FnOnce(&str) -> std::result::Result<T, E>,
+) -> Result<T> {
+    read(&text.value()).map_err(|cause| Error::new(text.span(), cause))
+}
 
 pub(crate) fn duration(input: ParseStream<'_>) -> Result<Duration> {
     let expected =
         |error: Error| Error::new(error.span(), "expected a duration in quotes, such as \"30s\"");
-    duration_in(&input.parse().map_err(expected)?)
-}
-
-pub(crate) fn duration_in(text: &LitStr) -> Result<Duration> {
-    match humantime::parse_duration(&text.value()) {
-        Ok(duration) if duration > LONGEST => {
-            Err(Error::new(text.span(), "the longest duration is 100 years"))
-        }
-        Ok(duration) => Ok(duration),
-        Err(_) => Err(Error::new(
-            text.span(),
-            "not a duration: write a number and a unit, such as \"500ms\", \"30s\", \"5m\", \"1h 30m\" or \"2d\"",
-        )),
-    }
+    checked(&input.parse().map_err(expected)?, jobs_syntax::duration)
 }
 
 pub(crate) fn number(input: ParseStream<'_>, least: u32) -> Result<u32> {
@@ -37,32 +30,16 @@ pub(crate) fn number(input: ParseStream<'_>, least: u32) -> Result<u32> {
 
 /// A stored name: of a job, an argument or a group.
 pub(crate) fn name(input: ParseStream<'_>) -> Result<LitStr> {
-    let name: LitStr = input.parse()?;
-    check_name(&name)?;
-    Ok(name)
-}
-
-pub(crate) fn check_name(name: &LitStr) -> Result<()> {
-    let text = name.value();
-    if !(1..=200).contains(&text.len()) || text.chars().any(char::is_control) {
-        return Err(Error::new(
-            name.span(),
-            "a name is 1 to 200 bytes, with no control characters",
-        ));
-    }
-    Ok(())
+    let name = input.parse()?;
+    checked(&name, jobs_syntax::name).map(|()| name)
 }
 
 pub(crate) fn queue(input: ParseStream<'_>) -> Result<LitStr> {
-    let queue: LitStr = input.parse()?;
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    if !(1..=64).contains(&queue.value().len()) || !queue.value().bytes().all(allowed) {
-        return Err(Error::new(
-            queue.span(),
-            "a queue's name is 1 to 64 ASCII letters, digits, `_`, `-` or `.`",
-        ));
-    }
-    Ok(queue)
+    let queue = input.parse()?;
+    let named = |name: &str| {
+        jobs_syntax::queue_name(name).map_err(|rule| format!("not a queue's name: {rule}"))
+    };
+    checked(&queue, named).map(|()| queue)
 }
 
 pub(crate) fn list(

@@ -60,6 +60,8 @@ pub(crate) enum Param<'a> {
 pub(crate) struct Owned<'a> {
     /// The parameter's name without a leading underscore: that it is unused is the body's affair.
     pub(crate) field: Ident,
+    /// Its name as written, which expressions in options use.
+    pub(crate) written: &'a Ident,
     pub(crate) ty: &'a Type,
     /// The stored name, then the others that are accepted.
     pub(crate) names: Vec<LitStr>,
@@ -158,7 +160,14 @@ impl<'a> Owned<'a> {
         let mut names = vec![field.unraw().to_string(), written];
         names.dedup();
         let names = names.iter().map(|name| LitStr::new(name, span)).collect();
-        let mut owned = Self { field, ty: &typed.ty, names, default: None, annotated: false };
+        let mut owned = Self {
+            field,
+            written: &pattern.ident,
+            ty: &typed.ty,
+            names,
+            default: None,
+            annotated: false,
+        };
         for attr in typed.attrs.iter().filter(|attr| attr.path().is_ident("arg")) {
             owned.annotated = true;
             attr.parse_nested_meta(|meta| owned.read_option(&meta))?;

@@ -1,6 +1,6 @@
 //! Reads the options of `#[job(..)]`.
 
-use crate::literal::{self, duration, duration_in, list, number, variant};
+use crate::literal::{self, checked, duration, list, number, variant};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use std::time::Duration;
@@ -21,7 +21,27 @@ const NAMES: &[&str] = &[
     "timeout",
     "keep",
     "per_worker",
+    "give_up_after",
+    "expires",
+    "unique",
+    "unique_for",
+    "debounce",
+    "key",
+    "group",
+    "concurrency",
+    "rate",
+    "ordered",
+    "on_dead",
+    "fair",
+    "cron",
+    "tz",
+    "every",
+    "missed",
+    "overlap",
 ];
+
+/// The options that have a job counted by a key.
+pub(crate) const LIMITS: [&str; 6] = ["key", "group", "concurrency", "rate", "ordered", "fair"];
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -31,6 +51,16 @@ pub(crate) struct Options {
     pub(crate) aliases: Vec<LitStr>,
     pub(crate) retired: Vec<LitStr>,
     pub(crate) implements: Option<Path>,
+    pub(crate) key: Option<Expr>,
+    pub(crate) unique: Option<Expr>,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) rate: Option<(u32, Duration)>,
+    pub(crate) on_dead: Option<Ident>,
+    pub(crate) cron: Option<LitStr>,
+    pub(crate) tz: Option<LitStr>,
+    pub(crate) every: Option<Duration>,
+    pub(crate) missed: Option<Ident>,
+    pub(crate) overlap: Option<Ident>,
     /// The options that are simply a field of `Spec`, as `field: value`.
     pub(crate) fields: Vec<TokenStream>,
 }
@@ -66,10 +96,35 @@ impl Options {
             return Err(Error::new(option.span(), format!("`{word}` is given twice")));
         }
         self.given.push(option.clone());
-        if input.parse::<Option<Token![=]>>()?.is_none() {
-            return Err(Error::new(option.span(), format!("`{word}` needs a value: `{word} = …`")));
-        }
+        let has_value = input.parse::<Option<Token![=]>>()?.is_some();
+        let refuse = |message| Err(Error::new(option.span(), message));
         match &*word {
+            "ordered" | "fair" if has_value => {
+                return refuse(format!(
+                    "`{word}` takes no value: write it alone, with `key = …` beside it"
+                ));
+            }
+            "unique" if input.peek(syn::LitBool) => {
+                return refuse(
+                    "write `unique` alone, or `unique = EXPR` with some of the arguments".into(),
+                );
+            }
+            "ordered" | "fair" | "unique" if !has_value => {}
+            _ if !has_value => return refuse(format!("`{word}` needs a value: `{word} = …`")),
+            "key" => self.key = Some(expression(input)?),
+            "unique" => self.unique = Some(expression(input)?),
+            "concurrency" => self.concurrency = Some(number(input, 1)?),
+            "rate" => self.rate = Some(checked(&input.parse()?, jobs_syntax::rate)?),
+            "on_dead" => self.on_dead = Some(variant(input, &["skip", "block"])?),
+            "cron" => drop(checked(self.cron.insert(input.parse()?), jobs_syntax::cron)?),
+            "tz" => drop(checked(self.tz.insert(input.parse()?), jobs_syntax::time_zone)?),
+            "every" => {
+                self.every = Some(checked(&input.parse()?, |text| {
+                    jobs_syntax::duration(text).and_then(jobs_syntax::interval)
+                })?)
+            }
+            "missed" => self.missed = Some(variant(input, &["latest", "all", "skip"])?),
+            "overlap" => self.overlap = Some(variant(input, &["allow", "skip", "wait"])?),
             "name" => self.name = Some(literal::name(input)?),
             "aliases" => self.aliases = list(input, literal::name)?,
             "retired" => self.retired = list(input, literal::name)?,
@@ -80,6 +135,18 @@ impl Options {
             }
         }
         Ok(())
+    }
+}
+
+/// Other libraries take such expressions in quotes. Here that would give every job the same value.
+fn expression(input: ParseStream<'_>) -> Result<Expr> {
+    match input.parse()? {
+        Expr::Lit(constant) => {
+            let message = "this is the same for every call: write an expression over the arguments, without \
+                quotes, or leave it out. For a name that jobs share, use `group`";
+            Err(Error::new(constant.span(), message))
+        }
+        expression => Ok(expression),
     }
 }
 
@@ -94,6 +161,10 @@ fn field(option: &str, input: ParseStream<'_>) -> Result<TokenStream> {
         "version" => number(input, 1).map(|version| quote!(#version))?,
         "retries" => number(input, 0).map(|retries| quote!(#retries))?,
         "per_worker" => some(number(input, 1).map(|most| most as usize).map(|most| quote!(#most))?),
+        "group" => some(literal::name(input).map(|group| quote!(#group))?),
+        "give_up_after" | "expires" | "unique_for" | "debounce" => {
+            some(constant(nonzero(input, "leave the option out instead")?))
+        }
         "keep" => some(constant(duration(input)?)),
         "timeout" => match input.fork().parse::<LitStr>() {
             Ok(text) if text.value().eq_ignore_ascii_case("none") => {
@@ -103,7 +174,7 @@ fn field(option: &str, input: ParseStream<'_>) -> Result<TokenStream> {
         },
         "backoff" => match input.parse::<Option<LitStr>>()? {
             Some(text) => {
-                let delay = constant(duration_in(&text)?);
+                let delay = constant(checked(&text, jobs_syntax::duration)?);
                 quote!(::jobs::internal::Backoff::Fixed(#delay))
             }
             None => {

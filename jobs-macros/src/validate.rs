@@ -1,10 +1,74 @@
 //! Refuses options that contradict each other or the function.
 
-use crate::literal::check_name;
+use crate::literal::checked;
 use crate::model::Model;
-use crate::options::Options;
+use crate::options::{LIMITS, Options};
 use std::collections::HashSet;
-use syn::{Error, LitStr, Result, ext::IdentExt};
+use syn::{Error, Ident, LitStr, Result, ext::IdentExt};
+
+const OWN_QUEUE: &str = "limits and unique locks live in the job's own queue";
+
+/// An option, another that cannot go with it, and why.
+const CONFLICTS: &[(&str, &[&str], &str)] = &[
+    ("also_queues", &["unique", "unique_for", "debounce"], OWN_QUEUE),
+    ("also_queues", &LIMITS, OWN_QUEUE),
+    ("unique_for", &["debounce"], "one keeps the first arguments, and the other the latest"),
+    ("every", &["cron"], "a job has one schedule"),
+    ("debounce", &["cron", "every"], "a tick is due at its own time"),
+];
+
+/// An option, those of which it needs one, and why.
+const NEEDS: &[(&str, &[&str], &str)] = &[
+    ("fair", &["key"], "it makes keys take turns"),
+    ("on_dead", &["ordered"], "it says what an ordered key does"),
+    ("group", &["key", "concurrency", "rate", "ordered"], "it says which jobs count together"),
+    ("tz", &["cron"], "it is the zone of a cron line"),
+    ("missed", &["cron", "every"], "it is about ticks"),
+    ("overlap", &["cron", "every"], "it is about ticks"),
+];
+
+fn check_together(model: &Model<'_>, options: &Options) -> Result<()> {
+    let any = |names: &[&str]| names.iter().find_map(|name| options.find(name));
+    let clash = |option: &Ident, other: &dyn std::fmt::Display, why| {
+        Err(Error::new(option.span(), format!("`{option}` cannot go with `{other}`: {why}")))
+    };
+    for (option, others, why) in CONFLICTS {
+        if let Some((option, other)) = options.find(option).zip(any(others)) {
+            return clash(option, other, *why);
+        }
+    }
+    for (option, needed, why) in NEEDS {
+        if let Some(option) = options.find(option).filter(|_| any(needed).is_none()) {
+            let needed = needed.join("` or `");
+            return Err(Error::new(option.span(), format!("`{option}` needs `{needed}`: {why}")));
+        }
+    }
+    if let Some((ordered, most @ 2..)) = options.find("ordered").zip(options.concurrency) {
+        return clash(
+            ordered,
+            &format!("concurrency = {most}"),
+            "an ordered key runs one job at a time",
+        );
+    }
+    if let Some(overlap) = &options.overlap {
+        let (others, why): (&[_], _) = match &*overlap.to_string() {
+            "Skip" => (&["unique", "unique_for"], "a unique job skips overlaps already"),
+            "Wait" => (&LIMITS, "use `ordered` with the job's other limits instead"),
+            _ => (&[], ""),
+        };
+        if let Some((option, other)) = options.find("overlap").zip(any(others)) {
+            return clash(option, other, why);
+        }
+    }
+    if let Some((schedule, owned)) = any(&["cron", "every"]).zip(model.owned().next()) {
+        let message = format!(
+            "a job with `{schedule}` has no arguments, since a tick has none to give: use `ctx.scheduled_for()` \
+             for the time, or `.schedule(..)` on a call"
+        );
+        return Err(Error::new(owned.field.span(), message));
+    }
+    Ok(())
+}
 
 pub(crate) fn check(model: &Model<'_>, options: Options) -> Result<Options> {
     if let Some(implements) = options.find("implements") {
@@ -20,6 +84,7 @@ pub(crate) fn check(model: &Model<'_>, options: Options) -> Result<Options> {
             return Err(Error::new(owned.field.span(), "`#[arg]` belongs on the declaration"));
         }
     }
+    check_together(model, &options)?;
     let name = stored_name(model, &options);
     distinct("job", std::iter::once(&name).chain(&options.aliases))?;
     distinct("argument", model.owned().flat_map(|owned| &owned.names).chain(&options.retired))?;
@@ -34,7 +99,7 @@ pub(crate) fn stored_name(model: &Model<'_>, options: &Options) -> LitStr {
 fn distinct<'a>(what: &str, names: impl Iterator<Item = &'a LitStr>) -> Result<()> {
     let mut seen = HashSet::new();
     for name in names {
-        check_name(name)?;
+        checked(name, jobs_syntax::name)?;
         if !seen.insert(name.value()) {
             return Err(Error::new(
                 name.span(),

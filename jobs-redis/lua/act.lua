@@ -1,6 +1,6 @@
 -- Changes the state of one job.
 --
--- request  id, action, cursor
+-- request  id, action, cursor, and for a reschedule delay | at
 --          token  names this action; `key.receipt` is its own
 -- reply    {cursor} to be called again, or {acted}
 --
@@ -25,24 +25,21 @@ if cursor then
   return cmsgpack.pack({ cursor = cursor })
 end
 
--- Takes an unfinished job that is not running out of its place.
-local function withdraw()
-  if state == 'scheduled' then
-    call('ZREM', key.scheduled, job.id)
-  elseif state == 'waiting' then
-    unshelve(job)
-  else
-    bury_entry(job.id)
-  end
-end
-
 local actions = {}
 
 function actions.retry()
-  if state == 'dead' or state == 'cancelled' then
-    revive(job)
-    return 'done'
+  if state ~= 'dead' and state ~= 'cancelled' then
+    return
   end
+  if job.unique then
+    local holder = holder_of(job.unique)
+    if holder then
+      return { duplicate = holder }
+    end
+    take_lock(job)
+  end
+  revive(job)
+  return 'done'
 end
 
 function actions.delete()
@@ -50,10 +47,41 @@ function actions.delete()
     forget(index_of(job), { job.id })
     return 'done'
   elseif state ~= 'running' then
-    withdraw()
+    withdraw(job)
     erase(job)
     return 'done'
   end
+end
+
+-- A running job keeps its claim and its permits until its worker lets go of it.
+function actions.cancel()
+  if state == 'running' and not job.cancel then
+    job.cancel, news = true, true
+    save(job)
+    call('SADD', key.cancels, job.id)
+    count('cancels', 1)
+  elseif state ~= 'running' and not job.state then
+    withdraw(job)
+    cancel(job, 'cancelled')
+  end
+  return (job.cancel or job.state == 'cancelled') and 'done' or nil
+end
+
+function actions.reschedule()
+  if job.state or state == 'running' then
+    return
+  end
+  local due = request.at or after(request.delay)
+  if state == 'scheduled' or due > now then
+    withdraw(job)
+    -- Only the head of an ordered key keeps its turn while it is away.
+    if job.turn and not (job.key and key_named(job.key).head == job.id) then
+      job.turn = nil
+      save(job)
+    end
+    schedule(job, due)
+  end
+  return 'done'
 end
 
 local acted = state and (actions[request.action]() or { refused = state }) or 'unknown'

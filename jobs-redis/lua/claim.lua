@@ -1,4 +1,20 @@
--- Makes due jobs ready, and takes jobs for a claim.
+-- Sets off timers, makes due jobs ready, and takes jobs for a claim.
+
+local function fire_timers()
+  local timers = call('ZRANGEBYSCORE', key.timers, '-inf', now, 'LIMIT', 0, BATCH_JOBS)
+  call_all('ZREM', key.timers, timers)
+  for _, timer in ipairs(timers) do
+    local kind, subject = string.sub(timer, 1, 1), string.sub(timer, 2)
+    if kind == 'e' then
+      expire(fetch(subject))
+    elseif kind == 'u' then
+      call('HDEL', key.uniques, subject)
+    else
+      key_named(subject).timer = 0
+      stir(keys[subject])
+    end
+  end
+end
 
 local function promote()
   local ids = call('ZRANGEBYSCORE', key.scheduled, '-inf', now, 'LIMIT', 0, BATCH_JOBS)
@@ -35,15 +51,6 @@ local function without_tombstones(ids)
   return live
 end
 
--- The last check before a job with a record runs. One that fails it has been put elsewhere.
-local function gate(job)
-  if job.watch then
-    job.watch = nil
-    save(job)
-  end
-  return true
-end
-
 -- Takes up to `demand.count` jobs, and about BATCH_BYTES, looking at a bounded number of entries.
 local function take(demand)
   local taken, visits, bytes = {}, demand.count + BATCH_JOBS, BATCH_BYTES
@@ -59,11 +66,15 @@ local function take(demand)
     return most
   end
 
-  local function consider(ids)
+  local function consider(ids, were_ready)
     local n = #taken
     for i = 1, #ids do
       local id = ids[i]
-      if not jobs[id] or gate(jobs[id]) then
+      local job = jobs[id]
+      if job and job.key and were_ready then
+        dequeue_from_key(job)
+      end
+      if not job or gate(job) then
         n = n + 1
         taken[n] = id
         if weigh then
@@ -91,10 +102,9 @@ local function take(demand)
 
   local priority = 0
   while wanted() > 0 do
-    if next(to_front) or next(to_back) then
-      write_ready()
-      priority = 0
-    elseif priority > 3 then
+    release_stirred()
+    priority = math.min(priority, write_ready())
+    if priority > 3 then
       break
     end
     local want = wanted()
@@ -106,7 +116,7 @@ local function take(demand)
       visits = visits - #ids
       ids = without_tombstones(ids)
       load(ids)
-      consider(ids)
+      consider(ids, true)
     end
   end
   return taken
@@ -119,7 +129,8 @@ local function without_dangling(ids, bodies)
     if bodies[i] then
       kept_ids[#kept_ids + 1], kept_bodies[#kept_bodies + 1] = id, bodies[i]
     else
-      erase(loaded(id))
+      step_off(loaded(id))
+      erase(jobs[id])
       losses.dangling[#losses.dangling + 1] = id
     end
   end
@@ -140,7 +151,7 @@ local function claim(demand)
   end
   call('HSET', key.lanes, demand.lane, demand.number)
 
-  local ids = take(demand)
+  local ids = setting('paused') == 0 and take(demand) or {}
   local bodies = bodies_of(ids)
   for i = 1, #ids do
     if not bodies[i] then

@@ -10,6 +10,9 @@ if next(request.changes) then
     set(field, value)
   end
   write_meta()
+  if request.changes.paused == 0 then
+    wake()
+  end
 end
 
 local settings = {}

@@ -1,59 +1,51 @@
--- Admits a batch of jobs.
---
--- request  number            the batch's; `key.receipt` is its producer's
---          largest           the size of the largest envelope
---          special           by index, for jobs that are not simply due now: {delay | at}
--- ARGV     then the id and the envelope of each job
--- reply    {count, listed}
---
--- Sent twice, the second gets the first's answer from the receipt. An empty batch asks for that
--- answer, and leaves a receipt that rules out a first copy which has yet to arrive.
+-- Admits a batch of jobs: the second half, for rules, a maximum length, relays and schedules.
 
-local function answer(receipt)
-  return cmsgpack.pack({ count = receipt.count, listed = meta.listed == 1 })
+local change, relay = request.schedule, request.relay
+if change and call('HGET', key.schedules, change.name) ~= (change.expected or false) then
+  return answer({ count = 0 })
 end
 
-local receipt = call('GET', key.receipt)
-receipt = receipt and cmsgpack.unpack(receipt)
-if receipt and receipt.number >= request.number then
-  -- A write, so that a WAIT on this connection covers the first copy too.
-  call('PEXPIRE', key.receipt, RECEIPT_HORIZON)
-  return answer(receipt.number == request.number and receipt or { count = 0 })
+if total > 0 or not change then
+  -- The first write grows, so a full server refuses the batch whole.
+  call('HSET', key.meta, 'format', FORMAT)
+else
+  begin_draining()
 end
 
-local total = (#ARGV - 1) / 2
-local special = request.special
-local bodies, delayed = {}, {}
-local due_now = struct.pack('>I6', now)
+if change and change.entry then
+  call('HSET', key.schedules, change.name, change.entry)
+  news = add_scored(key.ticks, { change.due, change.name })
+elseif change then
+  call('HDEL', key.schedules, change.name)
+  call('ZREM', key.ticks, change.name)
+end
+
+local delivered = relay and tonumber(call('HGET', key.sources, relay.source)) or 0
+-- Only producers can be told to wait: ticks and follow-ups have nobody to tell.
+local most = request.number and setting('max_len') or 0
+
+local function is_full()
+  return most > 0 and call('HLEN', key.bodies) - call('ZCARD', key.dead) - call('ZCARD', key.finished) >= most
+end
+
+local new_jobs, exceptions = {}, {}
 for i = 1, total do
-  local id, stamp, when = ARGV[2 * i], due_now, special[i]
-  local due = when and (when.at or after(when.delay)) or now
-  if when then
-    stamp = struct.pack('>I6', due)
+  new_jobs[i] = special[i] or { delay = 0 }
+end
+read_keys(new_jobs)
+for i, new in ipairs(new_jobs) do
+  if not relay or relay.numbers[i] > delivered then
+    new.id, new.envelope = ARGV[2 * i], ARGV[2 * i + 1]
+    local admission = admit(new, { full = is_full() })
+    exceptions[#exceptions + 1] = admission and { i - 1, admission }
   end
-  bodies[2 * i - 1], bodies[2 * i] = id, stamp .. ARGV[2 * i + 1]
-  if due > now then
-    delayed[#delayed + 1] = due
-    delayed[#delayed + 1] = id
-  else
-    make_ready(id)
-  end
+end
+if relay and total > 0 and relay.numbers[total] > delivered then
+  call('HSET', key.sources, relay.source, string.format('%.0f', relay.numbers[total]))
 end
 
--- The first write grows, so a full server refuses the batch whole.
-call_all('HSET', key.bodies, bodies)
-if #delayed > 0 then
-  local earliest = first_score(key.scheduled)
-  call_all('ZADD', key.scheduled, delayed)
-  news = news or first_score(key.scheduled) ~= earliest
-end
-if request.largest > (meta.largest or 0) then
-  set('largest', request.largest)
-end
-receipt = { number = request.number, count = total }
-call('SET', key.receipt, cmsgpack.pack(receipt), 'PX', RECEIPT_HORIZON)
 commit()
 if news then
   wake()
 end
-return answer(receipt)
+return acknowledge(exceptions)

@@ -15,6 +15,7 @@ call('DEL', key.wake)
 for _, settlement in ipairs(request.settle) do
   settle(settlement)
 end
+fire_timers()
 promote()
 
 local lost = not has_lease(request.run)
@@ -36,7 +37,7 @@ end
 commit()
 local view = outlook()
 -- What is left is passed on to another worker, who does the same.
-if view.ready or (#view.shelves > 0 and (news or #ids > 0)) or (lost and view.next_due) then
+if view.ready or (#view.shelves > 0 and (news or #ids > 0)) or (lost and (view.next_due or view.next_tick)) then
   wake()
 end
 return {

@@ -26,6 +26,8 @@ return cmsgpack.pack({
     crashes = job.crashes,
     errors = job.errors,
     shelf = job.shelf,
+    key = job.key,
+    reason = job.reason,
     result = job.result,
   },
 })

@@ -1,11 +1,16 @@
 -- What a partition has for workers, as the scripts that workers call report it.
 
 local function outlook()
+  local open = setting('paused') == 0
+  local job, timer = first_score(key.scheduled), first_score(key.timers)
   return {
     now = now,
-    ready = call('EXISTS', key.critical, key.high, key.normal, key.low) > 0,
-    next_due = first_score(key.scheduled),
-    shelves = call('HRANDFIELD', key.shelves, SHELVES_SHOWN),
+    ready = open and call('EXISTS', key.critical, key.high, key.normal, key.low) > 0,
+    next_due = job and timer and math.min(job, timer) or job or timer,
+    next_tick = first_score(key.ticks),
+    shelves = open and call('HRANDFIELD', key.shelves, SHELVES_SHOWN) or {},
+    cancels = (meta.cancels or 0) > 0 and call('SRANDMEMBER', key.cancels, CANCELS_SHOWN) or {},
+    mail = (meta.mail or 0) > 0,
   }
 end
 

@@ -42,7 +42,7 @@ end
 local function write_meta()
   local fields, n = { 'format', FORMAT }, 2
   for field in pairs(changed_meta) do
-    fields[n + 1], fields[n + 2], n = field, meta[field], n + 2
+    fields[n + 1], fields[n + 2], n = field, string.format('%.0f', meta[field]), n + 2
   end
   if n > 2 or not meta.format then
     call('HSET', key.meta, unpack(fields))
@@ -79,6 +79,34 @@ local function split_ids(packed, first)
     ids[n] = string.sub(packed, at, at + 15)
   end
   return ids
+end
+
+-- Adds pairs of a score and a member, and returns whether the lowest score has changed.
+local function add_scored(target, scored)
+  if #scored == 0 then
+    return false
+  end
+  local lowest = first_score(target)
+  call_all('ZADD', target, scored)
+  return first_score(target) ~= lowest
+end
+
+local READY = { [0] = key.critical, key.high, key.normal, key.low }
+
+local function priority_of(id)
+  return string.byte(id, 16) % 4
+end
+
+-- `now` is rounded down, so a delay counts from the next millisecond.
+local function after(delay)
+  return delay > 0 and now + 1 + delay or now
+end
+
+-- A claim weighs jobs only in a partition that has had large ones.
+local function note_size(size)
+  if size > (meta.largest or 0) then
+    set('largest', size)
+  end
 end
 
 -- Leaves a marker for one sleeping worker.

@@ -8,16 +8,35 @@ local function succeed_plainly(ids)
   count('succeeded', #ids)
   load(ids)
   for i = 1, #ids do
-    if jobs[ids[i]] then
-      leave(jobs[ids[i]])
+    local job = jobs[ids[i]]
+    if job then
+      step_off(job)
+      leave(job, 'succeeded')
     end
   end
 end
 
+-- The handler ran and returned, so the job did start in time, and did not crash.
+local function note_return(job)
+  if job.crashes or job.expires then
+    job.crashes, job.expires = nil, nil
+    save(job)
+  end
+end
+
 local function note_failure(job, message)
+  note_return(job)
   note_error(job, message)
-  job.failures, job.crashes = (job.failures or 0) + 1, nil
+  job.failures = (job.failures or 0) + 1
   count('failed', 1)
+end
+
+-- Numbers rise with the clock, so they stay ahead of what receivers have seen even if this
+-- partition loses its data.
+local function post(letter)
+  set('letters', math.max((meta.letters or 0) + 1, now * 1000))
+  call('ZADD', key.outbox, string.format('%.0f', meta.letters), letter)
+  count('mail', 1)
 end
 
 local outcomes = {}
@@ -25,12 +44,24 @@ local outcomes = {}
 function outcomes.succeeded(job, outcome)
   job.result, job.crashes = outcome.result, nil
   count('succeeded', 1)
-  finish(job, 'succeeded', outcome.keep)
+  if outcome.keep > 0 then
+    finish(job, 'succeeded', outcome.keep)
+  else
+    erase(job, 'succeeded')
+  end
+  for _, new in ipairs(outcome.follow_ups) do
+    admit(new, { parent = job.id })
+  end
+  for _, letter in ipairs(outcome.mail) do
+    post(letter)
+  end
 end
 
 function outcomes.retry(job, outcome)
   note_failure(job, outcome.error)
-  schedule(job, after(outcome.delay))
+  if goes_on(job) then
+    schedule(job, after(outcome.delay))
+  end
 end
 
 function outcomes.dead(job, outcome)
@@ -39,19 +70,27 @@ function outcomes.dead(job, outcome)
 end
 
 function outcomes.snooze(job, outcome)
-  if job.crashes then
-    job.crashes = nil
-    save(job)
+  note_return(job)
+  local due = after(outcome.delay)
+  if outcome.whole_key and job.key then
+    hold_key(job, due)
+    due = now
   end
-  schedule(job, after(outcome.delay))
+  if goes_on(job) then
+    schedule(job, due)
+  end
 end
 
 function outcomes.hand_back(job)
-  offer(job, true)
+  if goes_on(job) then
+    offer(job, true)
+  end
 end
 
 function outcomes.shelve(job, outcome)
-  shelve(job, outcome.shelf)
+  if goes_on(job) then
+    shelve(job, outcome.shelf)
+  end
 end
 
 -- Takes `done` and the ids of `others` out of `held`, all packed. Returns those of each that were
@@ -97,6 +136,7 @@ local function settle(settlement)
   end
   load(ids)
   for _, outcome in ipairs(others) do
-    outcomes[outcome.kind](loaded(outcome.id), outcome)
+    step_off(loaded(outcome.id))
+    outcomes[outcome.kind](jobs[outcome.id], outcome)
   end
 end

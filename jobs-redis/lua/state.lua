@@ -1,100 +1,29 @@
--- Moves jobs between states. No other file does.
+-- Moves jobs between states. Apart from the plain enqueue, no other file does.
 --
 -- A job is its id, its body, and a place:
 --   scheduled  in `scheduled`
 --   ready      in one of the four ready lists
---   waiting    in `shelved`
+--   waiting    in `lines` for its key, or in `shelved` for a worker that can run it
 --   running    in a claim in `held`
 --   ended      in `dead` or `finished`
--- A job with a history also has a record: in `records`, or in `endings` once it has ended. Here a
--- job is a table of its record's fields, with `id`. Writes are gathered, and `commit` makes them.
+-- Rules attach at three points: admit (`offer`, and admit.lua), `gate` and `leave`. Many writes are
+-- gathered, and `commit` makes them.
 
-local READY = { [0] = key.critical, key.high, key.normal, key.low }
-
-local jobs, unsaved = {}, {}
-local to_front, to_back = {}, {}
 local losses = { dangling = {}, dropped = 0 }
 local newly_ended = 0
--- Whether a sleeping worker should hear of what this script did.
-local news = false
 
-local function priority_of(id)
-  return string.byte(id, 16) % 4
-end
-
-local function remember(id, record)
-  local job = record and cmsgpack.unpack(record) or {}
-  job.id, jobs[id] = id, job
-  return job
-end
-
--- Loads the records of those ids that have one, into `jobs`. Plain jobs cost nothing here.
+-- Reads what is known of these jobs and their keys. Plain jobs cost nothing here.
 local function load(ids)
-  if #ids > 0 and call('EXISTS', key.records) == 1 then
-    local records = call('HMGET', key.records, unpack(ids))
-    for i = 1, #ids do
-      if records[i] and not jobs[ids[i]] then
-        remember(ids[i], records[i])
-      end
-    end
-  end
-end
-
--- An unfinished job that `load` has been given.
-local function loaded(id)
-  return jobs[id] or remember(id)
-end
-
--- A job in any state.
-local function fetch(id)
-  return jobs[id] or remember(id, call('HGET', key.records, id) or call('HGET', key.endings, id))
-end
-
-local function save(job)
-  unsaved[job.id] = job
-end
-
-local function pack_record(job)
-  local id = job.id
-  job.id = nil
-  local record = next(job) and cmsgpack.pack(job)
-  job.id = id
-  return record
-end
-
-local function make_ready(id, in_front)
-  local lists, priority = in_front and to_front or to_back, priority_of(id)
-  local list = lists[priority]
-  if list then
-    list[#list + 1] = id
-  else
-    lists[priority] = { id }
-  end
-  news = true
-end
-
-local function write_ready()
-  for priority, ids in pairs(to_front) do
-    local reversed = {}
-    for i = 1, #ids do
-      reversed[i] = ids[#ids + 1 - i]
-    end
-    call_all('LPUSH', READY[priority], reversed)
-  end
-  for priority, ids in pairs(to_back) do
-    call_all('RPUSH', READY[priority], ids)
-  end
-  to_front, to_back = {}, {}
+  read_keys(read_records(ids))
 end
 
 -- A job that is due joins the queue.
 local function offer(job, in_front)
-  make_ready(job.id, in_front)
-end
-
--- `now` is rounded down, so a delay counts from the next millisecond.
-local function after(delay)
-  return delay > 0 and now + 1 + delay or now
+  if job.key then
+    offer_to_key(job, in_front)
+  else
+    make_ready(job.id, in_front)
+  end
 end
 
 local function schedule(job, due)
@@ -105,17 +34,13 @@ local function schedule(job, due)
   news = news or call('ZRANK', key.scheduled, job.id) == 0
 end
 
-local function name_prefix(name)
-  return struct.pack('>H', #name) .. name
-end
-
--- A job keeps its turn however often it is shelved.
 local function shelf_entry(job)
   return name_prefix(job.shelf) .. struct.pack('>BI6', priority_of(job.id), job.turn) .. job.id
 end
 
 local function shelve(job, shelf)
-  job.shelf, job.turn = shelf, job.turn or count('turns', 1)
+  take_turn(job)
+  job.shelf = shelf
   save(job)
   call('ZADD', key.shelved, 0, shelf_entry(job))
   call('HINCRBY', key.shelves, shelf, 1)
@@ -131,10 +56,20 @@ local function unshelve(job)
   save(job)
 end
 
--- A ready job is never searched for in its list: the claim that meets its entry drops it.
-local function bury_entry(id)
-  call('HINCRBY', key.tombstones, id, 1)
-  count('tombstones', 1)
+-- Takes an unfinished job that is not running out of its place. A ready job is never searched for
+-- in its list: it leaves a tombstone, and the claim that meets its entry drops it.
+local function withdraw(job)
+  if job.shelf then
+    unshelve(job)
+  elseif is_parked(job) then
+    unpark(job)
+  elseif call('ZREM', key.scheduled, job.id) == 0 then
+    call('HINCRBY', key.tombstones, job.id, 1)
+    count('tombstones', 1)
+    if job.key then
+      dequeue_from_key(job)
+    end
+  end
 end
 
 local function note_error(job, message)
@@ -147,15 +82,43 @@ local function note_error(job, message)
   save(job)
 end
 
--- Every way out of the live states passes through here, once the job is out of its place.
-local function leave(job)
-  unsaved[job.id] = nil
-  call('HDEL', key.records, job.id)
+-- Every way out of the live states passes through here, once the job is out of its place. `state` is
+-- how it ends, or nothing if it is removed.
+local function leave(job, state)
+  drop_record(job)
+  if job.expires then
+    call('ZREM', key.timers, 'e' .. job.id)
+  end
+  if job.cancel then
+    call('SREM', key.cancels, job.id)
+    count('cancels', -1)
+  end
+  if job.unique and call('HGET', key.uniques, job.unique) == job.id then
+    if state == 'succeeded' and (job.unique_until or 0) > now then
+      set_timer('u' .. job.unique, job.unique_until)
+    else
+      call('HDEL', key.uniques, job.unique)
+    end
+  end
+  -- A dead job can keep its ordered key, and its turn, until it is retried or removed.
+  if not (job.key and state == 'dead' and parse_limits(job.limits).blocks) then
+    job.turn = nil
+    if job.key then
+      leave_key(job)
+    end
+  end
+  job.expires, job.cancel, job.watch, job.unique_until = nil, nil, nil, nil
+end
+
+-- Ends a job that is out of its place, and keeps nothing.
+local function erase(job, state)
+  leave(job, state)
+  call('HDEL', key.bodies, job.id)
 end
 
 local function finish(job, state, keep)
-  leave(job)
-  job.state, job.ended, job.turn, job.watch = state, now, nil, nil
+  leave(job, state)
+  job.state, job.ended = state, now
   call('HSET', key.endings, job.id, pack_record(job))
   if state == 'dead' then
     call('ZADD', key.dead, now, job.id)
@@ -165,14 +128,66 @@ local function finish(job, state, keep)
   newly_ended = newly_ended + 1
 end
 
--- Ends a job that is out of its place, and keeps nothing.
-local function erase(job)
-  leave(job)
-  call('HDEL', key.bodies, job.id)
+local function cancel(job, reason)
+  job.reason = reason
+  finish(job, 'cancelled', setting('cancelled_age'))
+end
+
+-- A job that can expire has a timer whenever it is not running.
+local function arm_expiry(job)
+  if job.expires then
+    set_timer('e' .. job.id, job.expires)
+  end
+end
+
+local function expire(job)
+  withdraw(job)
+  cancel(job, 'expired')
+end
+
+-- The last check before a job with a record runs. One that fails it has been put elsewhere.
+local function gate(job)
+  if job.watch then
+    job.watch = nil
+    save(job)
+  end
+  if job.expires and job.expires <= now then
+    cancel(job, 'expired')
+    return false
+  elseif job.key and not start_under_key(job) then
+    return false
+  elseif job.expires then
+    call('ZREM', key.timers, 'e' .. job.id)
+  end
+  return true
+end
+
+-- A job has left its claim.
+local function step_off(job)
+  if job.key then
+    stop_under_key(job)
+  end
+end
+
+-- Whether a job that has stepped off unfinished may go on. If it was cancelled meanwhile, it ends.
+local function goes_on(job)
+  if job.cancel then
+    cancel(job, 'cancelled')
+    return false
+  end
+  arm_expiry(job)
+  return true
 end
 
 -- Removes ended jobs that are listed in `index`.
 local function forget(index, ids)
+  if index == key.dead and call('EXISTS', key.keys) == 1 then
+    for _, id in ipairs(ids) do
+      if fetch(id).key then
+        leave_key(jobs[id])
+      end
+    end
+  end
   call_all('ZREM', index, ids)
   call_all('HDEL', key.endings, ids)
   call_all('HDEL', key.bodies, ids)
@@ -185,22 +200,9 @@ end
 local function revive(job)
   call('ZREM', index_of(job), job.id)
   call('HDEL', key.endings, job.id)
-  job.state, job.ended, job.failures, job.crashes = nil, nil, nil, nil
+  job.state, job.ended, job.reason, job.failures, job.crashes = nil, nil, nil, nil, nil
   save(job)
   offer(job)
-end
-
--- How many entries of `index` are past a retention of `most` entries, none scored `until_score`.
-local function overdue(index, most, until_score)
-  return math.max(call('ZCARD', index) - most, call('ZCOUNT', index, '-inf', until_score))
-end
-
-local function overdue_dead()
-  return overdue(key.dead, setting('dead_count'), now - setting('dead_age'))
-end
-
-local function overdue_finished()
-  return overdue(key.finished, setting('finished_count'), now)
 end
 
 -- Drops up to `limit` dead and as many finished jobs that are past retention.
@@ -222,18 +224,10 @@ local function commit()
   if newly_ended > 0 then
     prune(newly_ended)
   end
-  write_ready()
-  local records, emptied = {}, {}
-  for id, job in pairs(unsaved) do
-    local record = pack_record(job)
-    if record then
-      records[#records + 1] = id
-      records[#records + 1] = record
-    else
-      emptied[#emptied + 1] = id
-    end
+  if next(changed_keys) then
+    write_keys()
   end
-  call_all('HSET', key.records, records)
-  call_all('HDEL', key.records, emptied)
+  write_ready()
+  write_records()
   write_meta()
 end

@@ -1,7 +1,7 @@
 -- Counts a partition's jobs. It writes nothing.
 
 local ready = -(meta.tombstones or 0)
-for _, list in ipairs({ key.critical, key.high, key.normal, key.low }) do
+for _, list in pairs(READY) do
   ready = ready + call('LLEN', list)
 end
 -- Due jobs stay in `scheduled` until a worker comes, but they wait for nothing else.
@@ -15,7 +15,7 @@ end
 return cmsgpack.pack({
   ready = math.max(ready, 0) + due,
   scheduled = call('ZCARD', key.scheduled) - due,
-  waiting = call('ZCARD', key.shelved),
+  waiting = call('ZCARD', key.shelved) + call('ZCARD', key.lines),
   running = math.max(meta.running or 0, 0),
   dead = call('ZCARD', key.dead),
   finished = call('ZCARD', key.finished),
@@ -23,5 +23,6 @@ return cmsgpack.pack({
   failed = meta.failed or 0,
   dropped = meta.dropped or 0,
   workers = call('ZCOUNT', key.leases, now, '+inf'),
+  paused = setting('paused') == 1,
   shelves = shelves,
 })

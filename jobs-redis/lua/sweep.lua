@@ -48,7 +48,11 @@ local function take_back(run, put_back)
     count('running', -#ids)
     load(ids)
     for i = 1, #ids do
-      put_back(loaded(ids[i]))
+      local job = loaded(ids[i])
+      step_off(job)
+      if goes_on(job) then
+        put_back(job)
+      end
     end
   end
 end

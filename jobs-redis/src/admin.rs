@@ -3,7 +3,7 @@
 use crate::request::{self, Lua, table};
 use crate::store::{RedisStore, unpack};
 use async_trait::async_trait;
-use jobs_core::store::admin::{Acted, Action, Admin, Setting};
+use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting};
 use jobs_core::store::{Partition, StoreResult, Uid};
 use jobs_core::{JobInfo, QueueSettings, QueueStats};
 use serde::Deserialize;
@@ -63,6 +63,12 @@ impl Admin for RedisStore {
                 return Ok(acted);
             }
         }
+    }
+
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {
+        self.run::<bool>(&self.0.scripts.limit, partition, &request::limit(key, change))
+            .await
+            .map(drop)
     }
 
     async fn configure(

@@ -25,6 +25,16 @@ pub(crate) const NAMES: &[&str] = &[
     "dead",
     "finished",
     "wake",
+    "keys",
+    "lines",
+    "overrides",
+    "uniques",
+    "timers",
+    "cancels",
+    "outbox",
+    "sources",
+    "schedules",
+    "ticks",
     "absent",
 ];
 

@@ -1,9 +1,11 @@
 //! Requests as Lua reads them: MessagePack in which all bytes are strings, since the decoder in
 //! Redis has no binary type. That rules out serde.
 
-use jobs_core::store::admin::Action;
+use jobs_core::Rate;
+use jobs_core::store::admin::{Action, Override};
 use jobs_core::store::{
-    Batch, ClaimId, Demand, Due, Exchange, Origin, Outcome, Renewal, Settlement, Sweep, Uid,
+    Batch, ClaimId, Demand, Due, Exchange, Limits, NewJob, Origin, Outcome, Renewal,
+    ScheduleChange, Settlement, Success, Sweep, Uid,
 };
 use rmp::encode::{self, ByteBuf};
 use std::borrow::Cow;
@@ -108,21 +110,68 @@ fn claim_name(run: Uid, claim: ClaimId) -> Vec<u8> {
 }
 
 pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
-    let special = batch.jobs.iter().zip(1_usize..).filter_map(|(job, index)| {
-        let when = match job.due {
-            Due::In(0) => return None,
-            Due::In(delay) => table! { delay: delay },
-            Due::At(moment) => table! { at: moment },
-        };
-        Some((index.into(), when))
-    });
+    let jobs = || batch.jobs.iter();
+    let special =
+        jobs().zip(1_usize..).filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
     let origin = match &batch.origin {
         Origin::Producer(receipt) => table! { number: receipt.number },
+        Origin::Relay { source, numbers } => {
+            let numbers = list(numbers.iter().map(|&number| number.into()));
+            table! { relay: table! { source: source.to_string().into_bytes(), numbers: numbers } }
+        }
+        Origin::Schedule(ScheduleChange { name, expected, entry }) => {
+            let (entry, due) = entry.as_ref().map(|(entry, due)| (&**entry, *due)).unzip();
+            table! { schedule: table! { name: &**name, expected: expected.as_deref(), entry: entry, due: due } }
+        }
     };
     origin.and(table! {
-        largest: batch.jobs.iter().map(|job| job.envelope.len()).max().unwrap_or(0),
-        special: Lua::Table(special.collect()),
+        largest: jobs().map(|job| job.envelope.len()).max().unwrap_or(0),
+        ruled: jobs().any(|job| job.rules.is_some()),
+        special: Lua::Table(special.map(|(job, index)| (index.into(), particulars(job))).collect()),
     })
+}
+
+fn due(due: Due) -> Lua<'static> {
+    match due {
+        Due::In(delay) => table! { delay: delay },
+        Due::At(moment) => table! { at: moment },
+    }
+}
+
+/// A new job, less its id and envelope.
+fn particulars(job: &NewJob) -> Lua<'_> {
+    let Some(rules) = &job.rules else { return due(job.due) };
+    let unique = rules.unique.as_ref();
+    let (key, limits) =
+        rules.key.as_ref().map(|(key, limits)| (&**key, pack_limits(limits))).unzip();
+    let rules = table! {
+        expires: rules.expires,
+        unique: unique.map(|unique| &unique.lock),
+        unique_for: unique.and_then(|unique| unique.lasts),
+        debounce: unique.filter(|unique| unique.debounce).map(|_| true),
+        key: key,
+        limits: limits,
+    };
+    rules.and(due(job.due))
+}
+
+/// As one string, so that a script parses it once however many jobs have it. Zero is no limit.
+fn pack_limits(limits: &Limits) -> Vec<u8> {
+    let (count, window) = limits.rate.map_or((0, 0), Rate::parts);
+    let concurrency = limits.concurrency.unwrap_or(0).to_be_bytes();
+    let flags = [limits.ordered.map_or(0, |on_dead| 1 + on_dead as u8), limits.fair.into()];
+    [&concurrency[..], &count.to_be_bytes(), &window.to_be_bytes()[2..], &flags].concat()
+}
+
+pub(crate) fn limit(key: &str, change: Override) -> Lua<'_> {
+    let change = match change {
+        Override::Concurrency(most) => table! { concurrency: u64::from(most.unwrap_or(0)) },
+        Override::Rate(rate) => {
+            let (count, window) = rate.map_or((0, 0), Rate::parts);
+            table! { rate: u64::from(count), window: window }
+        }
+    };
+    change.and(table! { key: key })
 }
 
 pub(crate) fn exchange(request: &Exchange) -> Lua<'_> {
@@ -145,12 +194,18 @@ fn settlement(run: Uid, settlement: &Settlement) -> Lua<'_> {
 
 fn outcome(outcome: &Outcome) -> Lua<'_> {
     match outcome {
-        Outcome::Succeeded { keep, result } => {
-            table! { kind: "succeeded", keep: *keep, result: result.as_deref() }
-        }
+        Outcome::Succeeded(Success { keep, result, follow_ups, mail }) => table! {
+            kind: "succeeded",
+            keep: *keep,
+            result: result.as_deref(),
+            follow_ups: list(follow_ups.iter().map(|job| particulars(job).and(table! { id: &job.id, envelope: &*job.envelope }))),
+            mail: list(mail.iter().map(|letter| letter[..].into())),
+        },
         Outcome::Retry { delay, error } => table! { kind: "retry", delay: *delay, error: &**error },
         Outcome::Dead { error } => table! { kind: "dead", error: &**error },
-        Outcome::Snooze { delay } => table! { kind: "snooze", delay: *delay },
+        Outcome::Snooze { delay, whole_key } => {
+            table! { kind: "snooze", delay: *delay, whole_key: *whole_key }
+        }
         Outcome::HandBack => table! { kind: "hand_back" },
         Outcome::Shelve { shelf } => table! { kind: "shelve", shelf: &**shelf },
     }
@@ -180,6 +235,8 @@ pub(crate) fn action(action: Action, token: &Uid) -> Lua<'_> {
     let action = match action {
         Action::Retry => table! { action: "retry" },
         Action::Delete => table! { action: "delete" },
+        Action::Cancel => table! { action: "cancel" },
+        Action::Reschedule(when) => due(when).and(table! { action: "reschedule" }),
     };
     action.and(table! { token: token })
 }

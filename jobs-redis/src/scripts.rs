@@ -16,6 +16,9 @@ macro_rules! join {
     ($($module:literal),*) => { concat!($(include_str!(concat!("../lua/", $module, ".lua"))),*) };
 }
 
+/// What every script that moves jobs needs.
+const STATE: &str = join!("retention", "records", "limits", "state");
+
 pub(crate) struct Script {
     pub(crate) source: String,
     pub(crate) hash: String,
@@ -30,26 +33,32 @@ pub(crate) struct Scripts {
     pub(crate) act: Script,
     pub(crate) stats: Script,
     pub(crate) configure: Script,
+    pub(crate) limit: Script,
+    pub(crate) outbox: Script,
+    pub(crate) schedules: Script,
 }
 
 impl Scripts {
     /// Each of `edits` replaces a piece of the source.
     pub(crate) fn new(edits: &[(String, String)]) -> Self {
         let header = header();
-        let script = |modules: &str| {
-            let source = format!("{header}{modules}");
+        let script = |modules: &[&str]| {
+            let source = [&header, join!("partition"), &modules.concat()].concat();
             let source = edits.iter().fold(source, |source, (old, new)| source.replace(old, new));
             Script { hash: redis::Script::new(&source).get_hash().into(), source }
         };
         Self {
-            enqueue: script(join!("partition", "state", "enqueue")),
-            exchange: script(join!("partition", "state", "outlook", "settle", "claim", "exchange")),
-            renew: script(join!("partition", "state", "outlook", "renew")),
-            sweep: script(join!("partition", "state", "sweep")),
-            get: script(join!("partition", "state", "locate", "get")),
-            act: script(join!("partition", "state", "locate", "act")),
-            stats: script(join!("partition", "stats")),
-            configure: script(join!("partition", "configure")),
+            enqueue: script(&[join!("enqueue_plain"), STATE, join!("admit", "enqueue")]),
+            exchange: script(&[STATE, join!("admit", "outlook", "settle", "claim", "exchange")]),
+            renew: script(&[join!("retention", "outlook", "renew")]),
+            sweep: script(&[STATE, join!("sweep")]),
+            outbox: script(&[join!("outbox")]),
+            get: script(&[STATE, join!("locate", "get")]),
+            act: script(&[STATE, join!("admit", "locate", "act")]),
+            stats: script(&[join!("stats")]),
+            configure: script(&[join!("configure")]),
+            limit: script(&[STATE, join!("override")]),
+            schedules: script(&[join!("schedules")]),
         }
     }
 }
@@ -76,6 +85,11 @@ fn header() -> String {
         ("FATAL_CRASHES", store::FATAL_CRASHES.to_string()),
         ("CRASHED", format!("{:?}", store::CRASHED)),
         ("SHELVES_SHOWN", store::SHELVES_SHOWN.to_string()),
+        ("CANCELS_SHOWN", store::CANCELS_SHOWN.to_string()),
+        ("KEY_QUEUED", store::KEY_QUEUED.to_string()),
+        ("RATE_SLOTS", store::RATE_SLOTS.to_string()),
+        ("NO_LIMITS", format!("'{}'", r"\0".repeat(16))),
+        ("SCHEDULES_PAGE", store::SCHEDULES_PAGE.to_string()),
         ("ERRORS_KEPT", store::ERRORS_KEPT.to_string()),
         ("RECEIPT_HORIZON", format!("'{}'", millis(store::RECEIPT_HORIZON))),
         // An action is resent at once or not at all.

@@ -3,14 +3,15 @@
 use crate::keys::{self, Keys};
 use crate::link::{Link, Message};
 use crate::listener::RedisListener;
-use crate::request::{self, Lua};
+use crate::request::{self, Lua, table};
 use crate::scripts::{STAMP, Script, Scripts};
 use crate::server::Server;
 use async_trait::async_trait;
 use jobs_core::internal::{RuntimeLocal, check_name};
 use jobs_core::store::{
-    Admission, Batch, Claimed, Exchange, Exchanged, Fault, Listener, Losses, Origin, Outlook,
-    Partition, Pulse, Renewal, Store, StoreError, StoreResult, Sweep, Swept, Uid,
+    Admission, Batch, Claimed, Exchange, Exchanged, Fault, Letter, Listener, Losses, Origin,
+    Outlook, Partition, Pulse, Renewal, Schedules, Store, StoreError, StoreResult, Sweep, Swept,
+    Uid,
 };
 use redis::{Cmd, ErrorKind, FromRedisValue, ServerErrorKind, Value};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -218,6 +219,8 @@ pub(crate) fn unpack<T: DeserializeOwned>(value: Value) -> StoreResult<T> {
 #[derive(Deserialize)]
 struct Enqueued {
     count: usize,
+    #[serde(default)]
+    exceptions: Vec<(usize, Admission)>,
     listed: bool,
 }
 
@@ -256,9 +259,11 @@ impl Store for RedisStore {
         batch: &Batch<'_>,
     ) -> StoreResult<Vec<Admission>> {
         let script = &self.0.scripts.enqueue;
-        let Origin::Producer(receipt) = &batch.origin;
-        let mut invocation =
-            self.invocation(script, partition, Some(receipt.producer), &request::enqueue(batch));
+        let producer = match &batch.origin {
+            Origin::Producer(receipt) => Some(receipt.producer),
+            _ => None,
+        };
+        let mut invocation = self.invocation(script, partition, producer, &request::enqueue(batch));
         for job in &batch.jobs {
             invocation.arg(&job.id.0[..]).arg(&job.envelope);
         }
@@ -269,7 +274,11 @@ impl Store for RedisStore {
         if !reply.listed {
             self.list(partition).await;
         }
-        Ok(vec![Admission::Stored; reply.count])
+        let mut admissions = vec![Admission::Stored; reply.count];
+        for (index, admission) in reply.exceptions {
+            admissions[index] = admission;
+        }
+        Ok(admissions)
     }
 
     async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
@@ -297,6 +306,14 @@ impl Store for RedisStore {
 
     async fn sweep(&self, partition: &Partition, request: &Sweep) -> StoreResult<Swept> {
         self.run(&self.0.scripts.sweep, partition, &request::sweep(request)).await
+    }
+
+    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>> {
+        self.run(&self.0.scripts.outbox, partition, &table! { delivered: delivered }).await
+    }
+
+    async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {
+        self.run(&self.0.scripts.schedules, partition, &table! { name: name }).await
     }
 
     fn listener(&self) -> Arc<dyn Listener> {

@@ -1,6 +1,7 @@
 //! The commands and their flags.
 
 use clap::{Args, CommandFactory, Parser, Subcommand, error::ErrorKind};
+use jobs_syntax::duration;
 use std::time::{Duration, SystemTime};
 
 /// Background jobs on Redis. With no command, runs a worker.
@@ -104,15 +105,6 @@ fn queue(text: &str) -> Result<(String, Option<u32>), String> {
     Ok((name.trim().into(), Some(weight)))
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    // To the parser `M` is a month, and to most people a minute.
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err("`M` could be minutes or months: write `min` or `months`".into());
-    }
-    humantime::parse_duration(&text.to_lowercase())
-        .map_err(|_| "write a number and a unit, such as 500ms, 30s, 5m, 1h30m or 2d".into())
-}
-
 fn time(text: &str) -> Result<SystemTime, String> {
     let text = text.trim();
     let moment = text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
@@ -148,14 +140,5 @@ mod tests {
         }
         assert!(time("2030-01-31 09:00").unwrap_err().contains("time zone"));
         assert!(time("01/02/2030").unwrap_err().contains("not a time"));
-    }
-
-    #[test]
-    fn durations_as_people_write_them() {
-        for text in ["90s", "1m30s", "1 Min 30 S", " 90 seconds ", "1.5m"] {
-            assert_eq!(duration(text), Ok(Duration::from_secs(90)), "{text}");
-        }
-        assert!(duration("5M").unwrap_err().contains("minutes or months"));
-        assert!(duration("30").unwrap_err().contains("unit"));
     }
 }

@@ -12,7 +12,7 @@ fn linear(attempt: u32) -> Duration {
     Duration::from_secs(attempt.into())
 }
 
-/// Has every option that goes with the others.
+/// Has names, queues and every kind of parameter.
 #[job(name = "mail.welcome", aliases = ["hello"], retired = ["old"], version = 2, queue = "mail", also_queues = ["vip"])]
 pub async fn welcome(
     _: &dyn Mailer,
@@ -26,6 +26,20 @@ pub async fn welcome(
 /// Has no arguments.
 #[job(retries = 0, backoff = linear, timeout = "none", priority = low, keep = "1d", per_worker = 1)]
 pub fn bare() {}
+
+/// Has limits, with expressions that take, borrow and compare the arguments.
+#[job(key = (tenant, id == 7), unique = (tenant, _note.len()), group = "api", concurrency = 2, rate = "10/s", fair, expires = "1m")]
+pub async fn limited(tenant: String, id: u64, _note: String) {
+    println!("{tenant} {id}");
+}
+
+/// Is unique by all its arguments.
+#[job(unique, unique_for = "5m", ordered, on_dead = block, give_up_after = "1d")]
+pub async fn once(_tenant: String) {}
+
+/// Has a schedule.
+#[job(cron = "0 3 * * *", tz = "Europe/Berlin", missed = all, overlap = wait)]
+pub async fn nightly() {}
 
 /// Is declared here.
 #[job]

@@ -37,3 +37,9 @@ fn broken_recovery_is_caught() {
     let (held, figures) = chaos("--jobs 5000 --faults 12 --sabotage recovery --patience 3");
     assert!(!held && figures["stuck"] > 0);
 }
+
+#[test]
+fn a_broken_limit_is_caught() {
+    let (held, figures) = chaos("--jobs 5000 --faults 0 --sabotage limits");
+    assert!(!held && figures["exceeded"] > 0);
+}

@@ -4,6 +4,7 @@
 use jobs::State;
 use jobs_core::store::Uid;
 use serde::Deserialize;
+use serde_bytes::ByteBuf;
 use std::collections::{BTreeMap, BTreeSet};
 
 type Bytes = Vec<u8>;
@@ -13,10 +14,39 @@ type Hash = BTreeMap<Bytes, Bytes>;
 struct Record {
     state: Option<State>,
     shelf: Option<String>,
+    key: Option<ByteBuf>,
+    unique: Option<Uid>,
+    expires: Option<u64>,
+    cancel: Option<bool>,
 }
 
-const HASHES: &[&str] = &["meta", "bodies", "records", "endings", "tombstones", "shelves", "lanes"];
-const SETS: &[&str] = &["scheduled", "shelved", "held", "leases", "dead", "finished"];
+/// Limits, waiting, queued, running, head, hold, timer, used and log.
+type KeyState = (ByteBuf, i64, i64, i64, ByteBuf, u64, u64, i64, ByteBuf);
+
+const HASHES: &[&str] = &[
+    "meta",
+    "bodies",
+    "records",
+    "endings",
+    "tombstones",
+    "shelves",
+    "lanes",
+    "keys",
+    "uniques",
+    "schedules",
+];
+const SETS: &[&str] = &[
+    "scheduled",
+    "shelved",
+    "held",
+    "leases",
+    "dead",
+    "finished",
+    "lines",
+    "timers",
+    "outbox",
+    "ticks",
+];
 const LISTS: &[&str] = &["critical", "high", "normal", "low"];
 
 /// Every key, read in one transaction.
@@ -24,13 +54,14 @@ struct Snapshot(BTreeMap<&'static str, Vec<Bytes>>);
 
 impl Snapshot {
     fn read(connection: &mut redis::Connection, queue: &str) -> Self {
-        let key = |name| format!("jobs:{{{queue}.0}}:{name}");
+        let key = |name: &str| format!("jobs:{{{queue}.0}}:{name}");
         let mut pipe = redis::pipe();
         HASHES.iter().for_each(|name| _ = pipe.cmd("HGETALL").arg(key(name)));
         SETS.iter().for_each(|name| _ = pipe.cmd("ZRANGE").arg(key(name)).arg(0).arg(-1));
         LISTS.iter().for_each(|name| _ = pipe.cmd("LRANGE").arg(key(name)).arg(0).arg(-1));
+        pipe.cmd("SMEMBERS").arg(key("cancels"));
         let values: Vec<Vec<Bytes>> = pipe.atomic().query(connection).unwrap();
-        Self([HASHES, SETS, LISTS].concat().into_iter().zip(values).collect())
+        Self([HASHES, SETS, LISTS, &["cancels"]].concat().into_iter().zip(values).collect())
     }
 
     fn hash(&self, name: &str) -> Hash {
@@ -95,6 +126,11 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         keys.0["shelved"].len()
     );
 
+    for entry in &keys.0["lines"] {
+        place(uid(entry), State::Waiting);
+        assert_eq!(records[&uid(entry)].key.as_ref().unwrap(), name(entry));
+    }
+
     let runs: BTreeSet<_> = keys.0["leases"].iter().map(Vec::as_slice).collect();
     let mut running = 0;
     for claim in &keys.0["held"] {
@@ -128,5 +164,58 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         records.keys().all(|id| states.contains_key(id) && !endings.contains_key(id)),
         "a record is orphaned"
     );
+    assert_eq!(
+        [total("cancels"), total("mail")],
+        ["cancels", "outbox"].map(|name| keys.0[name].len() as i64)
+    );
+    assert!(keys.hash("schedules").keys().eq(BTreeSet::from_iter(&keys.0["ticks"])));
+    audit_rules(&keys, &records, &states);
     states
+}
+
+/// Every permit, lock and timer belongs to a job that should have it.
+fn audit_rules(keys: &Snapshot, records: &BTreeMap<Uid, Record>, states: &BTreeMap<Uid, State>) {
+    let mut timers = BTreeSet::from_iter(keys.0["timers"].iter().cloned());
+    let mut has_timer = |kind: &[u8], subject: &[u8]| timers.remove(&[kind, subject].concat());
+    let mut counts = BTreeMap::<Bytes, [i64; 3]>::new();
+    for (id, record) in records {
+        let state = states[id];
+        assert_eq!(
+            has_timer(b"e", &id.0),
+            record.expires.is_some() && state != State::Running,
+            "{id}"
+        );
+        assert_eq!(keys.0["cancels"].contains(&id.0.into()), record.cancel.is_some());
+        assert!(record.cancel.is_none() || state == State::Running);
+        let counted =
+            [State::Waiting, State::Ready, State::Running].iter().position(|it| *it == state);
+        if let Some((key, counted)) =
+            record.key.as_ref().zip(counted).filter(|_| record.shelf.is_none())
+        {
+            counts.entry(key.to_vec()).or_default()[counted] += 1;
+        }
+    }
+    for (name, state) in keys.hash("keys") {
+        let (_, waiting, queued, running, head, _, timer, ..): KeyState =
+            rmp_serde::from_slice(&[&[0x99], &state[..]].concat()).unwrap();
+        assert_eq!([waiting, queued, running], counts.remove(&name).unwrap_or_default());
+        assert_eq!(has_timer(b"k", &name), timer > 0);
+        assert!(head.is_empty() || states.contains_key(&uid(&head)), "a key's head is gone");
+        let will_be_stirred = queued + running > 0 || !head.is_empty() || timer > 0;
+        assert!(
+            will_be_stirred,
+            "key {} is idle, or its {waiting} jobs wait for ever",
+            String::from_utf8_lossy(&name)
+        );
+    }
+    assert_eq!(counts, BTreeMap::new(), "jobs have a key that does not count them");
+    for (lock, id) in keys.hash("uniques") {
+        let held = records.get(&uid(&id)).is_some_and(|record| record.unique == Some(uid(&lock)));
+        assert_ne!(
+            held,
+            has_timer(b"u", &lock),
+            "a lock belongs to an unfinished job or to a timer"
+        );
+    }
+    assert_eq!(timers, BTreeSet::new(), "timers are orphaned");
 }

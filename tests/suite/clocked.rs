@@ -37,11 +37,15 @@ pub fn job() -> NewJob {
 }
 
 pub fn job_of(priority: Priority) -> NewJob {
-    NewJob { id: Uid::for_job(priority), envelope: b"\xff\x00 any bytes".into(), due: Due::In(0) }
+    NewJob { id: Uid::for_job(priority), envelope: b"\xff\x00 any bytes".into(), due: Due::In(0), rules: None }
 }
 
 pub fn retry(delay: Millis) -> Outcome {
     Outcome::Retry { delay, error: "try again".into() }
+}
+
+pub fn kept(keep: Millis) -> Outcome {
+    Outcome::Succeeded(Success { keep, result: Some(vec![0xc3]), ..Success::default() })
 }
 
 pub fn dead() -> Outcome {

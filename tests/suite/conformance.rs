@@ -127,8 +127,13 @@ async fn a_resent_outcome_has_one_effect(s: Clocked) {
 
 async fn outcomes_leave_their_records(s: Clocked) {
     let (ids, run) = (s.plain(7).await, s.join().await);
-    let kept = Outcome::Succeeded { keep: 10, result: Some(vec![0xc3]) };
-    let outcomes = [kept, retry(5), dead(), Outcome::Snooze { delay: 5 }, Outcome::HandBack];
+    let outcomes = [
+        kept(10),
+        retry(5),
+        dead(),
+        Outcome::Snooze { delay: 5, whole_key: false },
+        Outcome::HandBack,
+    ];
     s.settle(&s.claim(run, 6).await, &ids[..1], ids[1..].iter().copied().zip(outcomes).collect())
         .await;
     use State::*;
@@ -268,7 +273,7 @@ async fn retention_bounds_dead_and_finished_jobs(s: Clocked) {
     s.configure(&[Setting::DeadCount(3), Setting::DeadAge(100), Setting::FinishedCount(2)]).await;
     let (ids, run) = (s.plain(10).await, s.join().await);
     assert_eq!(s.end(&s.claim(run, 5).await, dead()).await.losses.dropped, 2);
-    s.end(&s.claim(run, 5).await, Outcome::Succeeded { keep: 200, result: None }).await;
+    s.end(&s.claim(run, 5).await, kept(200)).await;
     assert_eq!((s.state(ids[1]).await, s.state(ids[2]).await), (State::Unknown, State::Dead));
     for (step, expected) in [(99, (3, 2)), (1, (0, 2)), (100, (0, 0))] {
         s.advance(step);

@@ -365,9 +365,8 @@ async fn a_default_worker_serves_every_named_queue_and_needs_all_that_is_borrowe
     let _worker =
         start(app.bare_worker().provide_arc::<dyn Mailer>(Arc::new("example.org".to_string())));
     mail("ada".into()).enqueue().await.unwrap();
-    app.log.at_least(1).await;
     fill("vip", 1).await;
-    assert_eq!(app.log.at_least(2).await, ["ada@example.org", "vip"]);
+    until!(["ada@example.org", "vip"].iter().all(|line| app.log.lines().contains(&line.to_string())));
 }
 
 #[tokio::test]

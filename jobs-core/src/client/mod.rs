@@ -1,9 +1,12 @@
 //! The client, and the way of a job from a caller to the store.
 
 mod current;
+mod limits;
+mod middleware;
 mod outlet;
 mod unsent;
 
+pub use middleware::{Enqueue, Enqueued, Outgoing};
 pub(crate) use unsent::{Unsent, send_one};
 
 use crate::call::Start;
@@ -13,8 +16,9 @@ use crate::runtime_local::RuntimeLocal;
 use crate::store::{Backend, Partition};
 use crate::text::{Printable, suggest};
 use crate::{Error, ErrorKind, Handle, Job, JobId, Queue, QueueStats, Result};
+use middleware::Middleware;
 use outlet::Outlet;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use std::time::{Duration, SystemTime};
 use std::{collections::HashMap, fmt, sync::Arc};
 use tokio::sync::Semaphore;
@@ -30,6 +34,7 @@ struct Inner {
     store: Arc<dyn Backend>,
     options: ClientOptions,
     buffer: Arc<Semaphore>,
+    middleware: RwLock<Arc<Middleware>>,
     outlets: RuntimeLocal<Arc<Outlets>>,
 }
 
@@ -54,7 +59,13 @@ impl Client {
     #[doc(hidden)]
     pub fn new(store: Arc<dyn Backend>, options: ClientOptions) -> Self {
         let buffer = Arc::new(Semaphore::new(BUFFER_BYTES));
-        Self(Arc::new(Inner { store, options, buffer, outlets: RuntimeLocal::default() }))
+        Self(Arc::new(Inner {
+            store,
+            options,
+            buffer,
+            middleware: RwLock::default(),
+            outlets: RuntimeLocal::default(),
+        }))
     }
 
     /// A handle on the job with this id, which may come from another process.
@@ -64,7 +75,7 @@ impl Client {
 
     /// Like [`handle`](Self::handle), for a job of any type.
     pub fn job(&self, id: JobId) -> Handle {
-        Handle::new(self.clone(), id)
+        Handle::new(self.clone(), id, false)
     }
 
     /// The queue with this name, which need not have been used yet.

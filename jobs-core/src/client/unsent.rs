@@ -3,13 +3,14 @@
 
 use super::BUFFER_BYTES;
 use super::outlet::{Delivery, Doubt, Parcel};
+use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
-use crate::store::{Admission, Batch, Fault, NewJob, Origin, Partition, StoreError, Uid};
+use crate::store::{Admission, Batch, Fault, NewJob, Origin, Partition, StoreError};
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored};
 use futures_util::future::join_all;
 use std::{sync::Arc, time::Duration};
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// Safely within the store's [`RECEIPT_HORIZON`](crate::store::RECEIPT_HORIZON).
 const RESEND_WITHIN: Duration = Duration::from_mins(10);
@@ -23,18 +24,21 @@ pub(crate) struct Unsent {
     shipments: Vec<Shipment>,
 }
 
-/// The jobs for one partition that are not known to be stored.
+/// The jobs for one partition.
 struct Shipment {
     client: Client,
     partition: Partition,
-    /// The place in `handles` and the id of each job.
-    places: Vec<(usize, Uid)>,
+    /// How long to wait for room in a full queue.
+    patience: Duration,
+    /// Those that are not known to be stored, and the place of each in `handles`.
     jobs: Vec<NewJob>,
+    places: Vec<usize>,
     doubt: Option<Doubt>,
+    stored: Vec<(usize, Handle)>,
 }
 
 pub(crate) async fn send_one(name: &'static str, job: Addressed) -> Result<Handle> {
-    let mut unsent = Unsent { name, before: None, handles: Vec::new(), shipments: Vec::new() };
+    let mut unsent = Unsent { before: None, ..Unsent::bulk(name, 0) };
     unsent.push(job);
     Ok(unsent.send().await?.remove(0))
 }
@@ -48,41 +52,57 @@ impl Unsent {
         self.handles.len()
     }
 
-    pub(crate) fn push(&mut self, Addressed { client, partition, job }: Addressed) {
-        let place = (self.handles.len(), job.id);
+    pub(crate) fn push(&mut self, Addressed { client, partition, job, patience }: Addressed) {
+        let same =
+            |shipment: &Shipment| shipment.partition == partition && shipment.client.is(&client);
+        let index = self.shipments.iter().position(same).unwrap_or_else(|| {
+            let (jobs, places, stored) = Default::default();
+            self.shipments.push(Shipment {
+                client,
+                partition,
+                patience,
+                jobs,
+                places,
+                doubt: None,
+                stored,
+            });
+            self.shipments.len() - 1
+        });
+        let shipment = &mut self.shipments[index];
+        shipment.patience = shipment.patience.max(patience);
+        shipment.places.push(self.handles.len());
+        shipment.jobs.push(job);
         self.handles.push(None);
-        match self.shipments.iter_mut().find(|s| s.partition == partition && s.client.is(&client)) {
-            Some(shipment) => {
-                shipment.places.push(place);
-                shipment.jobs.push(job);
-            }
-            None => {
-                let (places, jobs) = (vec![place], vec![job]);
-                self.shipments.push(Shipment { client, partition, places, jobs, doubt: None });
-            }
-        }
     }
 
-    pub(crate) async fn send(mut self) -> Result<Vec<Handle>> {
-        let mut failure = None;
+    /// Sends through the middleware of the first call's client.
+    pub(crate) async fn send(self) -> Result<Vec<Handle>> {
+        let Some(middleware) = self.shipments.first().map(|first| first.client.middleware()) else {
+            return Ok(Vec::new());
+        };
+        let (name, before) = (self.name, self.before);
+        let sent = middleware.send(name, self.len(), self.ship()).await;
+        // An error of the middleware's own must still say how far a bulk enqueue got.
+        sent.map_err(|error| match before {
+            Some(before) if !error.has_unsent() => Self::bulk(name, before).into_error(error),
+            _ => error,
+        })
+    }
+
+    async fn ship(mut self) -> Result<Vec<Handle>> {
         let sent = join_all(self.shipments.iter_mut().map(Shipment::send)).await;
-        for (shipment, sent) in self.shipments.iter_mut().zip(sent) {
-            match sent {
-                Ok(admissions) => shipment.record(admissions, &mut self.handles),
-                Err(error) => failure = failure.or(Some(error)),
-            }
+        for (place, handle) in self.shipments.iter_mut().flat_map(|each| each.stored.drain(..)) {
+            self.handles[place] = Some(handle);
         }
         self.shipments.retain(|shipment| !shipment.jobs.is_empty());
-        match failure {
-            None => Ok(self.handles.into_iter().flatten().collect()),
-            Some(error) => {
-                let error = error.prefixed(match self.stored() {
-                    Stored::No => format!("`{}` was not stored", self.name),
-                    Stored::Maybe => format!("`{}` may or may not be stored", self.name),
-                });
-                Err(self.into_error(error))
-            }
-        }
+        let Some(error) = sent.into_iter().find_map(Result::err) else {
+            return Ok(self.handles.into_iter().flatten().collect());
+        };
+        let error = error.prefixed(match self.stored() {
+            Stored::No => format!("`{}` was not stored", self.name),
+            Stored::Maybe => format!("`{}` may or may not be stored", self.name),
+        });
+        Err(self.into_error(error))
     }
 
     pub(crate) fn into_error(self, mut error: Error) -> Error {
@@ -97,7 +117,7 @@ impl Unsent {
     }
 
     pub(crate) async fn resend(self) -> Result<usize> {
-        Ok(self.before.unwrap_or(0) + self.send().await?.len())
+        Ok(self.before.unwrap_or(0) + self.ship().await?.len())
     }
 
     pub(crate) fn accepted(&self) -> usize {
@@ -115,27 +135,46 @@ impl Unsent {
 }
 
 impl Shipment {
-    async fn send(&mut self) -> Result<Vec<Admission>> {
+    async fn send(&mut self) -> Result {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::new(ErrorKind::NotConnected, "enqueueing needs a Tokio runtime"));
         }
-        let deadline = Instant::now() + self.client.0.options.enqueue_timeout;
         if let Some(doubt) = self.doubt {
-            let found = self.resolve(doubt).await?;
+            let admissions = self.resolve(doubt).await?;
             self.doubt = None;
-            if let Some(admissions) = found {
-                return Ok(admissions);
+            if let Some(admissions) = admissions {
+                let jobs = std::mem::take(&mut self.jobs);
+                self.record(&jobs, admissions);
             }
         }
-        let parcel = Parcel::new(std::mem::take(&mut self.jobs));
-        let delivery = self.deliver(&parcel, deadline).await;
-        delivery.map_err(|(error, doubt)| {
-            (self.jobs, self.doubt) = (parcel.jobs.clone(), doubt);
-            error.into()
-        })
+        let (mut last_try, mut refusals) = (Instant::now() + self.patience, 0);
+        while !self.jobs.is_empty() {
+            if refusals > 0 {
+                if Instant::now() >= last_try {
+                    let queue = self.partition.queue();
+                    let message = format!(
+                        "queue `{queue}` is at its maximum length; `wait_for_room` waits instead"
+                    );
+                    return Err(Error::new(ErrorKind::QueueFull, message));
+                }
+                sleep_until(last_try.min(Instant::now() + reconnect_pause(refusals))).await;
+            }
+            let parcel = Parcel::new(std::mem::take(&mut self.jobs));
+            let admissions = self.deliver(&parcel).await.map_err(|(error, doubt)| {
+                (self.jobs, self.doubt) = (parcel.jobs.clone(), doubt);
+                error
+            })?;
+            self.record(&parcel.jobs, admissions);
+            refusals += 1;
+            if self.jobs.len() < parcel.jobs.len() {
+                (last_try, refusals) = (Instant::now() + self.patience, 1);
+            }
+        }
+        Ok(())
     }
 
-    async fn deliver(&self, parcel: &Arc<Parcel>, deadline: Instant) -> Delivery {
+    async fn deliver(&self, parcel: &Arc<Parcel>) -> Delivery {
+        let deadline = Instant::now() + self.client.0.options.enqueue_timeout;
         let outlet = self.client.outlet(&self.partition);
         let weight = parcel.weight().min(BUFFER_BYTES) as u32;
         // Yielding while there is room would reorder calls that one task made in order.
@@ -157,10 +196,21 @@ impl Shipment {
         Ok(answer.get(doubt.offset..doubt.offset + self.jobs.len()).map(<[_]>::to_vec))
     }
 
-    fn record(&mut self, admissions: Vec<Admission>, handles: &mut [Option<Handle>]) {
-        for (&(place, id), Admission::Stored) in self.places.iter().zip(admissions) {
-            handles[place] = Some(self.client.job(JobId::new(self.partition.clone(), id)));
+    /// Makes handles for the `sent` jobs that are stored, and keeps the others.
+    fn record(&mut self, sent: &[NewJob], admissions: Vec<Admission>) {
+        let places = std::mem::take(&mut self.places);
+        for ((job, place), admission) in sent.iter().zip(places).zip(admissions) {
+            let uid = match admission {
+                Admission::Stored => job.id,
+                Admission::Duplicate(first) => first,
+                Admission::Full => {
+                    self.jobs.push(job.clone());
+                    self.places.push(place);
+                    continue;
+                }
+            };
+            let id = JobId::new(self.partition.clone(), uid);
+            self.stored.push((place, Handle::new(self.client.clone(), id, uid != job.id)));
         }
-        self.jobs.clear();
     }
 }

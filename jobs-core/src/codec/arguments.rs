@@ -18,12 +18,18 @@ pub trait Argument: Sized {
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), String>;
     #[doc(hidden)]
     fn decode(value: Value<'_>) -> Result<Self, String>;
+    #[doc(hidden)]
+    fn canonical(&self) -> Result<String, String>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> Argument for T {
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), String> {
         super::encode(self, out)
+    }
+
+    fn canonical(&self) -> Result<String, String> {
+        super::canonical::text(self).map_err(|error| error.to_string())
     }
 
     fn decode(value: Value<'_>) -> Result<Self, String> {
@@ -106,6 +112,10 @@ impl<'a> Arguments<'a> {
             Ok((name, Value::Packed(value)))
         };
         (0..count).map(entry).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn none() -> Self {
+        Self(Vec::new())
     }
 
     pub(crate) fn from_json(object: &'a BTreeMap<String, &RawValue>) -> Self {

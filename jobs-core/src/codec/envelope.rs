@@ -3,9 +3,7 @@
 use super::{ArgumentError, ArgumentWriter, Arguments, scan};
 use crate::Job;
 use serde::{Deserialize, Serialize};
-
-/// The longest job or argument name. The macro refuses longer ones, so they can only be garbage.
-const MAX_NAME: usize = 200;
+use std::collections::BTreeMap;
 
 /// What one call says beyond its arguments.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +16,8 @@ pub(crate) struct Extras {
     /// In milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) timeout: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) headers: BTreeMap<String, String>,
 }
 
 pub(crate) struct Envelope<'a> {
@@ -64,7 +64,7 @@ impl<'a> Envelope<'a> {
         known: &[&str],
     ) -> Result<Option<&'a str>, ArgumentError> {
         match self.arguments.unknown(known) {
-            Some(name) if name.len() > MAX_NAME => {
+            Some(name) if name.len() > jobs_syntax::LONGEST_NAME => {
                 Err(ArgumentError::malformed("an argument's name is over 200 bytes long"))
             }
             unknown => Ok(unknown),
@@ -72,10 +72,7 @@ impl<'a> Envelope<'a> {
     }
 
     fn take_name(input: &mut &'a [u8]) -> Result<&'a str, ArgumentError> {
-        let plausible = |name: &&str| {
-            (1..=MAX_NAME).contains(&name.len()) && !name.bytes().any(|b| b.is_ascii_control())
-        };
-        let name = scan::text(input).filter(plausible);
+        let name = scan::text(input).filter(|name| jobs_syntax::name(name).is_ok());
         name.ok_or_else(|| ArgumentError::malformed("it does not start with a job's name"))
     }
 }

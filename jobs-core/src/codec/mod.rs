@@ -1,6 +1,7 @@
 //! A call as bytes: MessagePack, with arguments stored by name.
 
 mod arguments;
+pub(crate) mod canonical;
 mod envelope;
 mod scan;
 

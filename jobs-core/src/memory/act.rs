@@ -10,7 +10,7 @@ impl Place {
         match self {
             Self::Ready => State::Ready,
             Self::Scheduled(_) => State::Scheduled,
-            Self::Shelved(_) => State::Waiting,
+            Self::Parked | Self::Shelved(_) => State::Waiting,
             Self::Running => State::Running,
             Self::Ended { state, .. } => *state,
         }
@@ -25,7 +25,13 @@ impl Shard {
         QueueStats {
             ready: entries - self.tombstones.values().sum::<u64>() + due,
             scheduled: self.scheduled.len() as u64 - due,
-            waiting: shelves.clone().map(|(_, count)| count).sum(),
+            waiting: self
+                .shelves
+                .values()
+                .chain(self.keys.values().map(|key| &key.line))
+                .map(|jobs| jobs.len() as u64)
+                .sum(),
+            paused: self.settings.is_paused(),
             running: self.held.values().map(|ids| ids.len() as u64).sum(),
             dead: self.dead.len() as u64,
             finished: self.finished.len() as u64,
@@ -47,6 +53,8 @@ impl Shard {
             crashes: job.crashes,
             errors: job.errors.clone(),
             shelf: None,
+            key: job.key.as_ref().map(|(name, _)| name.clone()),
+            reason: job.reason.map(Into::into),
             result: job.result.clone(),
         };
         match &job.place {
@@ -54,38 +62,60 @@ impl Shard {
             Place::Scheduled(due) => info.due = Some(*due),
             Place::Shelved(shelf) => info.shelf = Some(shelf.clone()),
             Place::Ended { at, .. } => info.ended = Some(*at),
-            Place::Ready | Place::Running => {}
+            Place::Ready | Place::Parked | Place::Running => {}
         }
         Some(info)
     }
 
     pub(super) fn act(&mut self, id: Uid, action: Action) -> Acted {
+        let acted = self.perform(id, action);
+        self.commit();
+        self.marker |= self.news;
+        acted
+    }
+
+    fn perform(&mut self, id: Uid, action: Action) -> Acted {
+        use State::{Cancelled, Dead, Ready, Running, Scheduled, Succeeded, Waiting};
         let Some(job) = self.jobs.get(&id) else { return Acted::Unknown };
         match (action, job.place.state()) {
-            (Action::Retry, State::Dead | State::Cancelled) => self.revive(id),
-            (Action::Delete, State::Dead | State::Cancelled | State::Succeeded) => self.forget(id),
-            (Action::Delete, State::Scheduled | State::Ready | State::Waiting) => {
+            (Action::Retry, Dead | Cancelled) => {
+                if let Some(lock) = job.lock {
+                    if let Some(holder) = self.holder_of(lock) {
+                        return Acted::Duplicate(holder);
+                    }
+                    self.take_lock(lock, id);
+                }
+                self.revive(id);
+            }
+            (Action::Delete, Dead | Cancelled | Succeeded) => self.forget(id),
+            (Action::Delete, Scheduled | Ready | Waiting) => {
                 self.withdraw(id);
-                self.erase(id);
+                self.erase(id, None);
+            }
+            (Action::Cancel, Cancelled) => {}
+            (Action::Cancel, Running) => self.news = self.cancels.insert(id),
+            (Action::Cancel, Scheduled | Ready | Waiting) => {
+                self.withdraw(id);
+                self.cancel(id, "cancelled");
+            }
+            (Action::Reschedule(due), state @ (Scheduled | Ready | Waiting)) => {
+                let due = due.moment(self.now);
+                if state == Scheduled || due > self.now {
+                    self.withdraw(id);
+                    if !self.is_head(id) {
+                        self.job(id).turn = None;
+                    }
+                    self.schedule(id, due);
+                }
             }
             (_, state) => return Acted::Refused(state),
         }
-        self.commit();
-        self.marker |= self.news;
         Acted::Done
-    }
-
-    /// Takes an unfinished job that is not running out of its place.
-    fn withdraw(&mut self, id: Uid) {
-        match self.job(id).place.clone() {
-            Place::Scheduled(due) => drop(self.scheduled.remove(&(due, id))),
-            Place::Shelved(shelf) => self.unshelve(id, &shelf),
-            _ => *self.tombstones.entry(id).or_default() += 1,
-        }
     }
 
     pub(super) fn configure(&mut self, changes: &[Setting]) -> QueueSettings {
         changes.iter().for_each(|&change| self.settings.change(change));
+        self.marker |= changes.contains(&Setting::Paused(false));
         self.listed |= !changes.is_empty();
         self.settings.clone()
     }

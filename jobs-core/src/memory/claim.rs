@@ -1,8 +1,9 @@
 //! The exchange: settles, makes due jobs ready, and claims.
 
-use super::state::{Place, Shard};
+use super::state::{Place, Shard, Timer};
 use crate::store::{
-    BATCH_BYTES, BATCH_JOBS, Claimed, Demand, Exchange, Exchanged, Outlook, SHELVES_SHOWN, Uid,
+    BATCH_BYTES, BATCH_JOBS, CANCELS_SHOWN, Claimed, Demand, Exchange, Exchanged, Outlook,
+    SHELVES_SHOWN, Uid,
 };
 use std::collections::hash_map::Entry;
 
@@ -24,6 +25,7 @@ impl Taking {
 impl Shard {
     pub(super) fn exchange(&mut self, request: &Exchange) -> Exchanged {
         request.settle.iter().for_each(|settlement| self.settle(request.run, settlement));
+        self.fire_timers();
         self.promote();
         let lost = !self.has_lease(request.run);
         let demand = request.demand.as_ref().filter(|_| !lost);
@@ -34,18 +36,35 @@ impl Shard {
         self.listed = true;
         self.marker = outlook.ready
             || (!outlook.shelves.is_empty() && (self.news || !jobs.is_empty()))
-            || (lost && outlook.next_due.is_some());
+            || (lost && outlook.next_due.or(outlook.next_tick).is_some());
         Exchanged { lost, jobs, outlook, losses: self.losses.clone() }
     }
 
     pub(super) fn outlook(&self) -> Outlook {
+        let open = !self.settings.is_paused();
+        let shelves = self.shelves.keys().filter(|_| open).cloned();
+        let (job, timer) =
+            (self.scheduled.first().map(|first| first.0), self.timers.first().map(|first| first.0));
         Outlook {
             now: self.now,
-            ready: self.ready.iter().any(|list| !list.is_empty()),
-            next_due: self.scheduled.first().map(|&(due, _)| due),
-            shelves: fastrand::choose_multiple(self.shelves.keys().cloned(), SHELVES_SHOWN)
-                .into_iter()
-                .collect(),
+            ready: open && self.ready.iter().any(|list| !list.is_empty()),
+            next_due: job.into_iter().chain(timer).min(),
+            next_tick: self.next_tick(),
+            shelves: fastrand::choose_multiple(shelves, SHELVES_SHOWN).into_iter().collect(),
+            cancels: self.cancels.iter().copied().take(CANCELS_SHOWN).collect(),
+            mail: !self.outbox.is_empty(),
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        let due = self.timers.iter().take_while(|(due, _)| *due <= self.now).take(BATCH_JOBS);
+        for (_, timer) in due.cloned().collect::<Vec<_>>() {
+            self.clear_timer(&timer);
+            match timer {
+                Timer::Expiry(id) => self.expire(id),
+                Timer::Key(name) => self.key_timer_fired(&name),
+                Timer::Lock(lock) => drop(self.uniques.remove(&lock)),
+            }
         }
     }
 
@@ -71,7 +90,7 @@ impl Shard {
             return self.held.get(&(run, demand.claim)).cloned().unwrap_or_default();
         }
         *last = demand.claim.number;
-        let ids = self.take(demand);
+        let ids = if self.settings.is_paused() { Vec::new() } else { self.take(demand) };
         if !ids.is_empty() {
             self.held.insert((run, demand.claim), ids.clone());
         }
@@ -99,6 +118,7 @@ impl Shard {
             }
         }
         while taking.wanted() > 0 {
+            self.release_stirred();
             self.write_ready();
             let Some(list) = self.ready.iter_mut().find(|list| !list.is_empty()) else { break };
             let mut ids: Vec<_> = list.drain(..taking.wanted().min(list.len())).collect();
@@ -121,6 +141,12 @@ impl Shard {
 
     fn consider(&mut self, ids: Vec<Uid>, taking: &mut Taking) {
         for id in ids {
+            if self.job(id).place == Place::Ready {
+                self.dequeue_from_key(id);
+            }
+            if !self.gate(id) {
+                continue;
+            }
             let job = self.job(id);
             job.place = Place::Running;
             taking.bytes = taking.bytes.saturating_sub(job.envelope.len());

@@ -6,14 +6,15 @@
 mod act;
 mod claim;
 mod enqueue;
+mod limits;
 mod settle;
 mod state;
 mod sweep;
 
-use crate::store::admin::{Acted, Action, Admin, Setting};
+use crate::store::admin::{Acted, Action, Admin, Override, Setting};
 use crate::store::{
-    Admission, Batch, Exchange, Exchanged, Listener, Millis, Partition, Pulse, Renewal, Store,
-    StoreResult, Sweep, Swept, Uid,
+    Admission, Batch, Exchange, Exchanged, Letter, Listener, Millis, Partition, Pulse, Renewal,
+    Schedules, Store, StoreResult, Sweep, Swept, Uid,
 };
 use crate::{JobInfo, QueueSettings, QueueStats};
 use async_trait::async_trait;
@@ -117,6 +118,14 @@ impl Store for MemoryStore {
         self.with(partition, |shard| shard.sweep(request))
     }
 
+    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>> {
+        self.with(partition, |shard| shard.read_outbox(delivered))
+    }
+
+    async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {
+        self.with(partition, |shard| shard.read_schedules(name))
+    }
+
     fn listener(&self) -> Arc<dyn Listener> {
         Arc::new(MemoryListener { store: self.clone(), interrupted: AtomicBool::new(false) })
     }
@@ -139,6 +148,10 @@ impl Admin for MemoryStore {
 
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted> {
         self.with(partition, |shard| shard.act(id, action))
+    }
+
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {
+        self.with(partition, |shard| shard.limit(key, change))
     }
 
     async fn configure(

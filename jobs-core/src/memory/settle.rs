@@ -2,7 +2,7 @@
 
 use super::state::Shard;
 use crate::State;
-use crate::store::{Outcome, Settlement, Uid};
+use crate::store::{BATCH_BYTES, BATCH_JOBS, Letter, Outcome, Settlement, Success, Uid};
 use std::collections::HashSet;
 
 impl Shard {
@@ -12,9 +12,11 @@ impl Shard {
         let mut holds: HashSet<_> = held.iter().copied().collect();
         for &id in settlement.done.iter().filter(|id| holds.remove(id)) {
             self.totals.succeeded += 1;
-            self.erase(id);
+            self.step_off(id);
+            self.erase(id, Some(State::Succeeded));
         }
         for (id, outcome) in settlement.outcomes.iter().filter(|(id, _)| holds.remove(id)) {
+            self.step_off(*id);
             self.apply(*id, outcome);
         }
         held.retain(|id| holds.contains(id));
@@ -24,34 +26,69 @@ impl Shard {
     }
 
     fn apply(&mut self, id: Uid, outcome: &Outcome) {
-        match outcome {
-            Outcome::Succeeded { keep, result } => {
-                let job = self.job(id);
-                (job.result, job.crashes) = (result.clone(), 0);
-                self.totals.succeeded += 1;
-                self.finish(id, State::Succeeded, *keep);
+        let due = match outcome {
+            Outcome::Succeeded(success) => return self.succeed(id, success),
+            Outcome::Dead { error } => {
+                self.note_failure(id, error);
+                return self.finish(id, State::Dead, 0);
             }
             Outcome::Retry { delay, error } => {
                 self.note_failure(id, error);
-                self.schedule(id, self.after(*delay));
+                self.after(*delay)
             }
-            Outcome::Dead { error } => {
-                self.note_failure(id, error);
-                self.finish(id, State::Dead, 0);
+            Outcome::Snooze { delay, whole_key } => {
+                self.note_return(id);
+                let due = self.after(*delay);
+                if *whole_key && self.hold_key(id, due) { self.now } else { due }
             }
-            Outcome::Snooze { delay } => {
-                self.job(id).crashes = 0;
-                self.schedule(id, self.after(*delay));
+            Outcome::HandBack | Outcome::Shelve { .. } => self.now,
+        };
+        if self.goes_on(id) {
+            match outcome {
+                Outcome::HandBack => self.offer(id, true),
+                Outcome::Shelve { shelf } => self.shelve(id, shelf),
+                _ => self.schedule(id, due),
             }
-            Outcome::HandBack => self.offer(id, true),
-            Outcome::Shelve { shelf } => self.shelve(id, shelf),
         }
     }
 
-    fn note_failure(&mut self, id: Uid, message: &str) {
-        self.note_error(id, message);
+    fn succeed(&mut self, id: Uid, Success { keep, result, follow_ups, mail }: &Success) {
         let job = self.job(id);
-        (job.failures, job.crashes) = (job.failures + 1, 0);
+        (job.result, job.crashes) = (result.clone(), 0);
+        self.totals.succeeded += 1;
+        match keep {
+            0 => self.erase(id, Some(State::Succeeded)),
+            _ => self.finish(id, State::Succeeded, *keep),
+        }
+        for new in follow_ups {
+            self.admit(new, false, Some(id));
+        }
+        for letter in mail {
+            self.letters = (self.letters + 1).max(self.now * 1000);
+            self.outbox.push_back((self.letters, letter.clone()));
+        }
+    }
+
+    fn note_return(&mut self, id: Uid) {
+        let job = self.job(id);
+        (job.crashes, job.expires) = (0, None);
+    }
+
+    fn note_failure(&mut self, id: Uid, message: &str) {
+        self.note_return(id);
+        self.note_error(id, message);
+        self.job(id).failures += 1;
         self.totals.failed += 1;
+    }
+
+    pub(super) fn read_outbox(&mut self, delivered: u64) -> Vec<Letter> {
+        while self.outbox.pop_front_if(|(number, _)| *number <= delivered).is_some() {}
+        let mut bytes = 0;
+        let fits = |(_, letter): &&(u64, Vec<u8>)| {
+            bytes += letter.len();
+            bytes - letter.len() < BATCH_BYTES
+        };
+        let page = self.outbox.iter().take(BATCH_JOBS).take_while(fits);
+        page.map(|(number, letter)| (*number, letter.clone().into())).collect()
     }
 }

@@ -1,6 +1,10 @@
 //! One partition, and the moves of a job between its states.
 
-use crate::store::{Admission, ClaimId, Due, ERRORS_KEPT, Losses, Millis, Uid};
+use super::limits::Key;
+use crate::store::{
+    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Limits, Losses, Millis, OnDead, Partition,
+    Uid,
+};
 use crate::{Failure, QueueSettings, QueueStats, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
@@ -31,6 +35,20 @@ pub(super) struct Shard {
     pub(super) dead: BTreeSet<(Millis, Uid)>,
     /// By the end of retention.
     pub(super) finished: BTreeSet<(Millis, Uid)>,
+    pub(super) keys: HashMap<String, Key>,
+    pub(super) overrides: HashMap<String, Limits>,
+    /// The holder of each unique lock.
+    pub(super) uniques: HashMap<Uid, Uid>,
+    pub(super) timers: BTreeSet<(Millis, Timer)>,
+    timer_dues: BTreeMap<Timer, Millis>,
+    /// Running jobs that have been cancelled.
+    pub(super) cancels: BTreeSet<Uid>,
+    pub(super) outbox: VecDeque<(u64, Vec<u8>)>,
+    pub(super) letters: u64,
+    /// The number of the last letter from each other partition.
+    pub(super) sources: HashMap<Partition, u64>,
+    pub(super) schedules: HashMap<String, (Vec<u8>, Millis)>,
+    pub(super) ticks: BTreeSet<(Millis, String)>,
     pub(super) largest: usize,
     turns: u64,
     /// A sleeping worker should wake.
@@ -39,6 +57,9 @@ pub(super) struct Shard {
     // What one request gathers.
     pub(super) news: bool,
     pub(super) losses: Losses,
+    pub(super) stirred: Vec<String>,
+    pub(super) changed_keys: BTreeSet<String>,
+    pub(super) releases_left: usize,
     to_front: Vec<Uid>,
     newly_ended: usize,
 }
@@ -53,6 +74,18 @@ pub(super) struct Job {
     pub(super) errors: Vec<Failure>,
     pub(super) result: Option<Vec<u8>>,
     pub(super) turn: Option<u64>,
+    pub(super) key: Option<(String, Limits)>,
+    pub(super) expires: Option<Millis>,
+    pub(super) lock: Option<Uid>,
+    pub(super) locked_until: Option<Millis>,
+    pub(super) reason: Option<&'static str>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Expiry(Uid),
+    Key(String),
+    Lock(Uid),
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -60,6 +93,7 @@ pub(super) enum Place {
     #[default]
     Ready,
     Scheduled(Millis),
+    Parked,
     Shelved(String),
     Running,
     /// With the job's score in `dead` or `finished`.
@@ -73,7 +107,7 @@ pub(super) enum Place {
 impl Shard {
     pub(super) fn begin(&mut self, now: Millis) {
         (self.now, self.news, self.newly_ended) = (now, false, 0);
-        self.losses = Losses::default();
+        (self.losses, self.releases_left) = (Losses::default(), 2 * BATCH_JOBS);
     }
 
     pub(super) fn job(&mut self, id: Uid) -> &mut Job {
@@ -100,8 +134,28 @@ impl Shard {
         }
     }
 
+    pub(super) fn set_timer(&mut self, timer: Timer, due: Millis) {
+        self.clear_timer(&timer);
+        self.timer_dues.insert(timer.clone(), due);
+        self.timers.insert((due, timer));
+        self.news |= self.timers.first().is_some_and(|(first, _)| *first == due);
+    }
+
+    pub(super) fn clear_timer(&mut self, timer: &Timer) {
+        if let Some(due) = self.timer_dues.remove(timer) {
+            self.timers.remove(&(due, timer.clone()));
+        }
+    }
+
+    pub(super) fn is_due(&self, timer: &Timer) -> bool {
+        self.timer_dues.get(timer).is_some_and(|due| *due <= self.now)
+    }
+
     pub(super) fn offer(&mut self, id: Uid, in_front: bool) {
-        self.make_ready(id, in_front);
+        match self.job(id).key.clone() {
+            Some(key) => self.offer_to_key(id, key, in_front),
+            None => self.make_ready(id, in_front),
+        }
     }
 
     pub(super) fn schedule(&mut self, id: Uid, due: Millis) {
@@ -144,22 +198,92 @@ impl Shard {
         }
     }
 
+    /// Takes an unfinished job that is not running out of its place.
+    pub(super) fn withdraw(&mut self, id: Uid) {
+        match self.job(id).place.clone() {
+            Place::Scheduled(due) => drop(self.scheduled.remove(&(due, id))),
+            Place::Shelved(shelf) => self.unshelve(id, &shelf),
+            Place::Parked => self.unpark(id),
+            _ => {
+                *self.tombstones.entry(id).or_default() += 1;
+                self.dequeue_from_key(id);
+            }
+        }
+    }
+
     /// Every way out of the live states passes through here, once the job is out of its place.
-    fn leave(&mut self, id: Uid) {
-        self.job(id).turn = None;
+    fn leave(&mut self, id: Uid, state: Option<State>) {
+        let job = self.job(id);
+        let (lock, locked_until) = (job.lock, job.locked_until.take());
+        let blocks =
+            job.key.as_ref().is_some_and(|(_, limits)| limits.ordered == Some(OnDead::Block));
+        job.expires = None;
+        self.clear_timer(&Timer::Expiry(id));
+        self.cancels.remove(&id);
+        if let Some(lock) = lock.filter(|lock| self.uniques.get(lock) == Some(&id)) {
+            match locked_until.filter(|until| state == Some(State::Succeeded) && *until > self.now)
+            {
+                Some(until) => self.set_timer(Timer::Lock(lock), until),
+                None => drop(self.uniques.remove(&lock)),
+            }
+        }
+        if !(blocks && state == Some(State::Dead)) {
+            self.job(id).turn = None;
+            self.leave_key(id);
+        }
+    }
+
+    pub(super) fn erase(&mut self, id: Uid, state: Option<State>) {
+        self.leave(id, state);
+        self.jobs.remove(&id);
     }
 
     pub(super) fn finish(&mut self, id: Uid, state: State, keep: Millis) {
-        self.leave(id);
+        self.leave(id, Some(state));
         let (at, score) = (self.now, self.now + keep);
         self.job(id).place = Place::Ended { state, at, score };
         self.index_of(state).insert((score, id));
         self.newly_ended += 1;
     }
 
-    pub(super) fn erase(&mut self, id: Uid) {
-        self.leave(id);
-        self.jobs.remove(&id);
+    pub(super) fn cancel(&mut self, id: Uid, reason: &'static str) {
+        self.job(id).reason = Some(reason);
+        self.finish(id, State::Cancelled, self.settings.cancelled_age);
+    }
+
+    pub(super) fn arm_expiry(&mut self, id: Uid) {
+        if let Some(expires) = self.job(id).expires {
+            self.set_timer(Timer::Expiry(id), expires);
+        }
+    }
+
+    pub(super) fn expire(&mut self, id: Uid) {
+        self.withdraw(id);
+        self.cancel(id, "expired");
+    }
+
+    /// The last check before a job runs. One that fails it has been put elsewhere.
+    pub(super) fn gate(&mut self, id: Uid) -> bool {
+        if self.jobs[&id].expires.is_some_and(|expires| expires <= self.now) {
+            self.cancel(id, "expired");
+            return false;
+        }
+        let passes = self.start_under_key(id);
+        if passes {
+            self.clear_timer(&Timer::Expiry(id));
+        }
+        passes
+    }
+
+    /// Whether a job that has stepped off unfinished may go on. If it was cancelled, it ends.
+    pub(super) fn goes_on(&mut self, id: Uid) -> bool {
+        let cancelled = self.cancels.contains(&id);
+        if cancelled {
+            self.cancel(id, "cancelled")
+        } else {
+            self.arm_expiry(id)
+        }
+        !cancelled
     }
 
     fn index_of(&mut self, state: State) -> &mut BTreeSet<(Millis, Uid)> {
@@ -174,13 +298,14 @@ impl Shard {
 
     pub(super) fn forget(&mut self, id: Uid) {
         self.unlist(id);
+        self.leave_key(id);
         self.jobs.remove(&id);
     }
 
     pub(super) fn revive(&mut self, id: Uid) {
         self.unlist(id);
         let job = self.job(id);
-        (job.failures, job.crashes) = (0, 0);
+        (job.failures, job.crashes, job.reason) = (0, 0, None);
         self.offer(id, false);
     }
 
@@ -210,6 +335,7 @@ impl Shard {
 
     pub(super) fn commit(&mut self) {
         self.prune(self.newly_ended);
+        self.write_keys();
         self.write_ready();
     }
 }

@@ -70,7 +70,12 @@ impl Shard {
                 return;
             };
             *budget = budget.saturating_sub(ids.len());
-            ids.into_iter().for_each(|id| put_back(self, id));
+            for id in ids {
+                self.step_off(id);
+                if self.goes_on(id) {
+                    put_back(self, id);
+                }
+            }
         }
     }
 

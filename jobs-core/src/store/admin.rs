@@ -1,9 +1,10 @@
 //! What operators and handles ask of a store.
 
-use super::{Millis, Partition, StoreResult, Uid, system_time};
+use super::{Due, Millis, Partition, StoreResult, Uid, system_time};
 use crate::codec::Envelope;
 use crate::registry::Need;
-use crate::{QueueSettings, QueueStats};
+use crate::text::Printable;
+use crate::{QueueSettings, QueueStats, Rate};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use std::{fmt, time::SystemTime};
@@ -23,6 +24,9 @@ pub trait Admin: Send + Sync + 'static {
     /// Changes a job's state.
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted>;
 
+    /// Overrides a limit of one key.
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()>;
+
     /// Changes some settings, and returns all of them.
     async fn configure(
         &self,
@@ -38,6 +42,18 @@ pub enum Action {
     Retry,
     /// Removes every trace of a job that is not running.
     Delete,
+    /// Ends an unfinished job, or tells its worker to.
+    Cancel,
+    /// Moves the due time of an unfinished job that is not running.
+    Reschedule(Due),
+}
+
+/// An operator's limit for a key, or `None` to go back to the jobs' own.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Override {
+    Concurrency(Option<u32>),
+    Rate(Option<Rate>),
 }
 
 /// The reply to an [`Action`].
@@ -50,6 +66,8 @@ pub enum Acted {
     Unknown,
     /// It cannot be done to a job in this state.
     Refused(State),
+    /// This other job has its unique lock.
+    Duplicate(Uid),
 }
 
 /// A new value for one of the [`QueueSettings`].
@@ -60,6 +78,9 @@ pub enum Setting {
     DeadAge(Millis),
     FinishedCount(u64),
     CancelledAge(Millis),
+    /// Zero is no limit.
+    MaxLen(u64),
+    Paused(bool),
 }
 
 impl Setting {
@@ -70,6 +91,8 @@ impl Setting {
             Self::DeadAge(age) => ("dead_age", age),
             Self::FinishedCount(count) => ("finished_count", count),
             Self::CancelledAge(age) => ("cancelled_age", age),
+            Self::MaxLen(most) => ("max_len", most),
+            Self::Paused(paused) => ("paused", paused.into()),
         }
     }
 }
@@ -128,6 +151,8 @@ pub struct JobInfo {
     #[serde(default)]
     pub(crate) errors: Vec<Failure>,
     pub(crate) shelf: Option<String>,
+    pub(crate) key: Option<String>,
+    pub(crate) reason: Option<String>,
     #[serde(default, with = "serde_bytes")]
     pub(crate) result: Option<Vec<u8>>,
 }
@@ -180,7 +205,21 @@ impl JobInfo {
 
     /// What a waiting job is waiting for, in words.
     pub fn waiting_for(&self) -> Option<String> {
-        self.shelf.as_deref().map(|shelf| Need::parse(shelf).to_string())
+        let shelf = self.shelf.as_deref().map(|shelf| Need::parse(shelf).to_string());
+        let key = self.key.as_deref().filter(|_| self.state == State::Waiting);
+        shelf.or(key.map(|key| match key.split_once('\n') {
+            Some((group, key)) => format!(
+                "its turn under the limits of `{}`, key `{}`",
+                Printable(group),
+                Printable(key)
+            ),
+            None => format!("its turn under the limits of `{}`", Printable(key)),
+        }))
+    }
+
+    /// Whether it is cancelled because it did not start in time.
+    pub fn is_expired(&self) -> bool {
+        self.reason.as_deref() == Some("expired")
     }
 }
 

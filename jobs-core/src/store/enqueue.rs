@@ -1,7 +1,8 @@
 //! The request and reply of [`Store::enqueue`](super::Store::enqueue).
 
-use super::{Millis, Uid};
-use serde::Deserialize;
+use super::{Millis, Partition, Rules, Uid};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use std::time::Duration;
 
 /// How long a store remembers a producer's last batch.
@@ -22,7 +23,45 @@ pub struct Batch<'a> {
 pub enum Origin {
     /// From a client.
     Producer(Receipt),
+    /// From the outbox of another partition. A job is skipped unless its number is past the last
+    /// that came from there.
+    Relay {
+        /// The other partition.
+        source: Partition,
+        /// One for each job, rising.
+        numbers: Vec<u64>,
+    },
+    /// Ticks of a schedule. Nothing happens unless the schedule is as expected.
+    Schedule(ScheduleChange),
 }
+
+/// A compare-and-swap of a schedule's entry, which stores never look inside.
+#[derive(Clone, Debug)]
+pub struct ScheduleChange {
+    /// The schedule.
+    pub name: String,
+    /// Its entry as it was read, or `None` if it had none.
+    pub expected: Option<Vec<u8>>,
+    /// Its new entry and when that falls due, or `None` to remove it.
+    pub entry: Option<(Vec<u8>, Millis)>,
+}
+
+/// How many schedules are read at once.
+pub const SCHEDULES_PAGE: usize = 32;
+
+/// The reply of [`Store::schedules`](super::Store::schedules).
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Schedules {
+    /// The store's clock.
+    pub now: Millis,
+    /// Names and entries.
+    pub entries: Vec<(String, ByteBuf)>,
+    /// When the first of all entries falls due.
+    pub next_tick: Option<Millis>,
+}
+
+/// Something in an outbox: its number, and bytes that stores never look inside.
+pub type Letter = (u64, ByteBuf);
 
 /// A producer sends one batch at a time, and numbers them from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,18 +73,22 @@ pub struct Receipt {
 }
 
 /// A job on its way in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NewJob {
     /// Made by the client.
     pub id: Uid,
     /// The name, the arguments and the call's extras. Stores never look inside.
+    #[serde(with = "serde_bytes")]
     pub envelope: Vec<u8>,
     /// When it may start.
     pub due: Due,
+    /// What the store must enforce. A plain job has none.
+    pub rules: Option<Box<Rules>>,
 }
 
 /// When a job may start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Due {
     /// After this long, which may be zero.
     In(Millis),
@@ -70,4 +113,8 @@ impl Due {
 pub enum Admission {
     /// It is stored.
     Stored,
+    /// This job stands for it.
+    Duplicate(Uid),
+    /// The queue is at its maximum length.
+    Full,
 }

@@ -1,6 +1,6 @@
 //! The request and reply of [`Store::exchange`](super::Store::exchange).
 
-use super::{Millis, Uid};
+use super::{Millis, NewJob, Uid};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
@@ -22,6 +22,9 @@ pub const CRASHED: &str =
 
 /// The most shelves that one reply names. If there are more, they are picked at random.
 pub const SHELVES_SHOWN: usize = 100;
+
+/// The most cancelled jobs that one reply names. If there are more, they are picked at random.
+pub const CANCELS_SHOWN: usize = 1000;
 
 /// How many of a job's errors are kept: the latest.
 pub const ERRORS_KEPT: usize = 10;
@@ -61,12 +64,7 @@ pub struct Settlement {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// It succeeded.
-    Succeeded {
-        /// How long that stays on record.
-        keep: Millis,
-        /// What the handler returned.
-        result: Option<Vec<u8>>,
-    },
+    Succeeded(Success),
     /// The attempt failed and there will be another.
     Retry {
         /// The wait before it.
@@ -83,6 +81,8 @@ pub enum Outcome {
     Snooze {
         /// The wait.
         delay: Millis,
+        /// Its whole key waits, if it has one, and it keeps its place in the line.
+        whole_key: bool,
     },
     /// It was not finished, through no fault of its own, and goes to the front of the queue.
     HandBack,
@@ -93,11 +93,36 @@ pub enum Outcome {
     },
 }
 
+/// What a success leaves behind.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Success {
+    /// How long it stays on record, if at all.
+    pub keep: Millis,
+    /// What the handler returned.
+    pub result: Option<Vec<u8>>,
+    /// Jobs to admit to the same partition, once this one's lock is free.
+    pub follow_ups: Vec<NewJob>,
+    /// Letters for the outbox: follow-ups for other partitions.
+    pub mail: Vec<Vec<u8>>,
+}
+
 impl Outcome {
+    /// About how much work it is for a store, counted in plain jobs.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::HandBack => 1,
+            Self::Succeeded(success) => 4 * (1 + success.follow_ups.len() + success.mail.len()),
+            _ => 4,
+        }
+    }
+
     /// About how many bytes it adds to a request.
     pub(crate) fn size(&self) -> usize {
         match self {
-            Self::Succeeded { result, .. } => result.as_ref().map_or(0, Vec::len),
+            Self::Succeeded(Success { result, follow_ups, mail, .. }) => {
+                let envelopes = follow_ups.iter().map(|job| &job.envelope);
+                result.iter().chain(mail).chain(envelopes).map(Vec::len).sum()
+            }
             Self::Retry { error, .. } | Self::Dead { error } => error.len(),
             _ => 0,
         }
@@ -150,10 +175,16 @@ pub struct Outlook {
     pub now: Millis,
     /// Whether a claim may find a job.
     pub ready: bool,
-    /// When the next job falls due.
+    /// When the next job or timer falls due.
     pub next_due: Option<Millis>,
+    /// When the next schedule does.
+    pub next_tick: Option<Millis>,
     /// Shelves that hold jobs.
     pub shelves: BTreeSet<String>,
+    /// Running jobs that have been cancelled.
+    pub cancels: BTreeSet<Uid>,
+    /// Whether the outbox has letters.
+    pub mail: bool,
 }
 
 /// Records that a request removed, which an operator should hear of.

@@ -7,11 +7,13 @@ pub mod admin;
 mod enqueue;
 mod exchange;
 mod lease;
+mod rules;
 
 pub use crate::id::{Partition, Uid};
 pub use enqueue::*;
 pub use exchange::*;
 pub use lease::*;
+pub use rules::*;
 
 use async_trait::async_trait;
 use std::time::{Duration, SystemTime};
@@ -21,7 +23,7 @@ use std::{fmt, sync::Arc};
 pub type Millis = u64;
 
 /// The longest delay: 100 years.
-pub const MAX_DELAY: Duration = Duration::from_hours(24 * 36_525);
+pub const MAX_DELAY: Duration = jobs_syntax::LONGEST;
 
 /// The most jobs in one enqueue or claim, and the most that one step of upkeep moves.
 pub const BATCH_JOBS: usize = 500;
@@ -69,6 +71,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Does one step of recovery and pruning.
     async fn sweep(&self, partition: &Partition, request: &Sweep) -> StoreResult<Swept>;
+
+    /// Forgets the letters up to number `delivered`, and returns a page of the rest, in order.
+    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>>;
+
+    /// Reads the schedule with this name, or a page of those that are due.
+    async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules>;
 
     /// Makes something that one worker can sleep on.
     fn listener(&self) -> Arc<dyn Listener>;

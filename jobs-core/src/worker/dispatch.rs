@@ -4,10 +4,14 @@ use super::floor::{Claim, Floor, runner};
 use super::lease::Tenure;
 use super::pace::{PATIENCE, Pace};
 use super::source::{Flight, Source};
-use super::{Shared, report, triage};
-use crate::store::{BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener};
+use super::{Shared, hooks, report, triage};
+use crate::JobId;
+use crate::store::{
+    BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener, Outcome, Settlement,
+};
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{pin::Pin, sync::Arc};
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -30,6 +34,7 @@ struct Reply {
     claim: ClaimId,
     tenure: Arc<Tenure>,
     sent: Instant,
+    settled: Vec<Settlement>,
     /// `None` if the lease was lost first.
     answer: Option<Exchanged>,
 }
@@ -48,7 +53,7 @@ impl Dispatcher {
         let strict = weights.is_none();
         let weights = weights.unwrap_or_else(|| vec![1; shared.posts.len()]);
         Self {
-            sources: weights.into_iter().map(Source::new).collect(),
+            sources: weights.into_iter().map(|weight| Source::new(weight, now)).collect(),
             strict,
             quiet: false,
             pace: Pace::new(shared.concurrency, now),
@@ -123,28 +128,38 @@ impl Dispatcher {
     fn share_out(&mut self, floor: &mut Floor, now: Instant) {
         let ahead = self.pace.ahead(now, floor.totals);
         let capacity = if self.quiet { 0 } else { self.shared.concurrency + ahead };
-        let mut room = capacity.saturating_sub(floor.load() + self.asked());
+        let taken = floor.load() + self.asked() + self.shared.announcing.load(Relaxed);
+        let mut room = capacity.saturating_sub(taken);
 
         let mut order: Vec<_> = (0..self.sources.len()).collect();
-        let busy = || self.sources.iter().filter(|source| source.is_busy());
-        let each = room as f64 / busy().map(|source| source.weight).sum::<f64>().max(1.0);
-        if let Some(least) =
-            busy().map(|source| source.served).reduce(f64::min).filter(|_| !self.strict)
-        {
-            // A queue earns no credit while it has nothing to do.
-            self.sources.iter_mut().for_each(|source| source.served = source.served.max(least));
-            order.sort_by(|&a, &b| self.sources[a].served.total_cmp(&self.sources[b].served));
+        let level = if self.strict { None } else { self.level(room, now) };
+        if level.is_some() {
+            order.sort_by(|&a, &b| {
+                self.sources[a].promised().total_cmp(&self.sources[b].promised())
+            });
         }
         for post in order {
-            let share = match self.strict {
-                true => room,
-                false => room.min((each * self.sources[post].weight).ceil() as usize),
-            };
-            room -= self.send(post, floor, share, ahead);
-            if self.strict && self.sources[post].is_busy() {
+            let source = &self.sources[post];
+            let owed =
+                level.map(|level| ((level - source.promised()) * source.weight).ceil() as usize);
+            room -= self.send(post, floor, owed.map_or(room, |owed| owed.min(room)), ahead);
+            if self.strict && self.sources[post].competes(now) {
                 room = 0;
             }
         }
+    }
+
+    /// How far `room` would bring the busy partitions' service, shared out to make it equal.
+    fn level(&mut self, room: usize, now: Instant) -> Option<f64> {
+        let busy = self.sources.iter().filter(|source| source.competes(now));
+        let least = busy.map(|source| source.served).reduce(f64::min)?;
+        // A queue earns no credit while it has nothing to do.
+        self.sources.iter_mut().for_each(|source| source.served = source.served.max(least));
+        let busy = self.sources.iter().filter(|source| source.competes(now));
+        let (jobs, weight) = busy.fold((room as f64, 0.0), |(jobs, weight), source| {
+            (jobs + source.promised() * source.weight, weight + source.weight)
+        });
+        Some(jobs / weight)
     }
 
     /// Starts exchanges with one partition, and returns how much of `room` they asked for.
@@ -172,7 +187,7 @@ impl Dispatcher {
                 settles: !settle.is_empty(),
                 poked: source.poked,
             };
-            let claim = source.depart(lane, flight);
+            let claim = source.depart(lane, flight, Instant::now());
             let demand = (count > 0).then_some(Demand { claim, count, shelves });
             let request = Exchange { run: tenure.run, settle, demand };
             self.exchanges.push(Box::pin(exchange(
@@ -201,7 +216,7 @@ impl Dispatcher {
         rooms.filter(|(_, room)| *room > 0).map(|(shelf, room)| (shelf.clone(), room)).collect()
     }
 
-    fn receive(&mut self, Reply { post, claim: id, tenure, sent, answer }: Reply) {
+    fn receive(&mut self, Reply { post, claim: id, tenure, sent, settled, answer }: Reply) {
         let shared = &self.shared;
         let source = &mut self.sources[post];
         source.lanes[usize::from(id.lane)] = None;
@@ -211,14 +226,26 @@ impl Dispatcher {
         };
         let received = Instant::now();
         report::losses(&shared.posts[post].partition, &answer.losses);
+        for (uid, outcome) in settled.into_iter().flat_map(|settlement| settlement.outcomes) {
+            if let Outcome::Dead { error } = outcome {
+                hooks::announce(
+                    shared,
+                    JobId::new(shared.posts[post].partition.clone(), uid),
+                    error,
+                );
+            }
+        }
+        shared.spread(post, &answer.outlook);
+        let store_time = answer.outlook.now;
         source.hear(id, answer.outlook, received);
         source.served += answer.jobs.len() as f64 / source.weight;
         self.pace.claimed(&answer.jobs, received - sent);
 
-        let claim = Arc::new(Claim { id, post, tenure, received });
+        let claim = Arc::new(Claim { id, post, tenure, received, store_time });
         let mut floor = shared.floor.lock();
-        for job in answer.jobs {
-            triage::admit(shared, &mut floor, &claim, job);
+        let admit = |job| triage::admit(shared, &mut floor, &claim, job);
+        if let Some(limited) = answer.jobs.into_iter().map(admit).reduce(|a, b| a || b) {
+            self.pace.limited = limited;
         }
         if self.quiet {
             floor.hand_back(0);
@@ -279,5 +306,5 @@ async fn exchange(
     let (store, partition) = (shared.client.store(), &shared.posts[post].partition);
     let answered = shared.report.persist(|| store.exchange(partition, &request));
     let answer = tenure.lost.run_until_cancelled(answered).await;
-    Reply { post, claim, tenure, sent, answer }
+    Reply { post, claim, tenure, sent, settled: request.settle, answer }
 }

@@ -5,9 +5,10 @@ use super::attempt;
 use super::lease::Tenure;
 use crate::Context;
 use crate::context::Stop;
-use crate::store::{BATCH_BYTES, BATCH_JOBS, ClaimId, Outcome, Settlement, Uid};
+use crate::store::{BATCH_BYTES, BATCH_JOBS, ClaimId, Millis, Outcome, Settlement, Uid};
 use slab::Slab;
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::collections::{BTreeSet, VecDeque};
+use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 /// What the jobs of one claim have in common.
@@ -17,6 +18,8 @@ pub(super) struct Claim {
     pub(super) post: usize,
     pub(super) tenure: Arc<Tenure>,
     pub(super) received: Instant,
+    /// The store's clock then.
+    pub(super) store_time: Millis,
 }
 
 /// A job that this worker will run.
@@ -114,14 +117,24 @@ impl Floor {
 
     /// Stops all work under leases that are lost.
     pub(super) fn abandon_lost(&mut self) {
+        self.stop(Stop::LeaseLost, |_, claim| claim.tenure.is_lost());
+    }
+
+    /// The store ends a cancelled job when it comes back unfinished.
+    pub(super) fn cancel(&mut self, ids: &BTreeSet<Uid>) {
+        self.stop(Stop::Cancel, |context, _| ids.contains(&context.id().uid));
+    }
+
+    /// Hands back the chosen jobs that have not started, and tells the others to stop.
+    pub(super) fn stop(&mut self, reason: Stop, chosen: impl Fn(&Context, &Claim) -> bool) {
         for task in std::mem::take(&mut self.backlog) {
-            match task.claim.tenure.is_lost() {
+            match chosen(&task.context, &task.claim) {
                 true => self.release(task, Some(Outcome::HandBack)),
                 false => self.backlog.push_back(task),
             }
         }
-        for (context, _) in self.running().filter(|(_, claim)| claim.tenure.is_lost()) {
-            context.stop(Stop::LeaseLost);
+        for (context, _) in self.running().filter(|(context, claim)| chosen(context, claim)) {
+            context.stop(reason);
         }
     }
 
@@ -158,7 +171,7 @@ impl Floor {
                     settlements[place].done.push(id);
                 }
                 Some(outcome) => {
-                    jobs += if outcome == Outcome::HandBack { 1 } else { 4 };
+                    jobs += outcome.weight();
                     bytes += outcome.size();
                     settlements[place].outcomes.push((id, outcome));
                 }

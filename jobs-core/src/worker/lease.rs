@@ -5,7 +5,7 @@ use crate::store::{Millis, Outlook, Partition, Renewal, Uid, millis};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use std::{io, sync::Arc};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,10 @@ pub(super) struct Post {
     pub(super) recover_until: Mutex<Option<Millis>>,
     /// Wakes upkeep.
     pub(super) chores: Notify,
+    /// Wakes the relay.
+    pub(super) mail: Notify,
+    /// For the ticker: the store's time, and when a schedule is next due.
+    pub(super) next_tick: watch::Sender<(Millis, Option<Millis>)>,
 }
 
 /// One lease, from joining to losing it. Nothing that was claimed under it outlasts it.
@@ -46,6 +50,8 @@ impl Post {
             pulse: Mutex::default(),
             recover_until: Mutex::default(),
             chores: Notify::new(),
+            mail: Notify::new(),
+            next_tick: watch::Sender::default(),
         }
     }
 
@@ -66,6 +72,22 @@ impl Shared {
         }
         tenure.lost.cancel();
         self.floor.lock().abandon_lost();
+    }
+
+    /// Passes on the parts of an outlook that are not the dispatcher's.
+    pub(super) fn spread(&self, index: usize, outlook: &Outlook) {
+        let post = &self.posts[index];
+        if outlook.mail {
+            post.mail.notify_one();
+        }
+        post.next_tick.send_if_modified(|(then, next)| {
+            let changed = *then == 0 || *next != outlook.next_tick;
+            (*then, *next) = (outlook.now, outlook.next_tick);
+            changed
+        });
+        if !outlook.cancels.is_empty() {
+            self.floor.lock().cancel(&outlook.cancels);
+        }
     }
 
     fn let_go(&self) {
@@ -141,6 +163,7 @@ async fn renew(shared: &Shared, index: usize) {
             if pulse.chores || recover_until.is_some() {
                 post.chores.notify_one();
             }
+            shared.spread(index, &pulse.outlook);
             *post.pulse.lock() = Some(pulse.outlook);
             shared.news.notify_one();
 

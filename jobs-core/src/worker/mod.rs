@@ -1,28 +1,39 @@
 //! The worker.
 //!
 //! - `dispatch` trades outcomes for jobs with the store, guided by `source` and `pace`.
-//! - `floor` holds the jobs in between, and `attempt` runs one.
+//! - `floor` holds the jobs in between, `attempt` runs one, and `verdict` judges it.
+//! - `ticker` enqueues for schedules, and `relay` carries follow-ups to other queues.
 //! - `lease` and `upkeep` run on a thread of their own, where handlers cannot starve them.
 
 mod attempt;
 mod dispatch;
 mod floor;
+mod hooks;
 mod lease;
 mod pace;
+mod relay;
 mod report;
 mod shutdown;
 mod source;
+mod ticker;
 mod triage;
 mod upkeep;
+mod verdict;
 
+pub use hooks::{Death, Next};
+
+use crate::context::Workplace;
 use crate::handler::Provided;
 use crate::registry::Registry;
 use crate::{Client, Error, ErrorKind, Result};
 use dispatch::Dispatcher;
 use floor::Floor;
+use futures_util::future::join;
+use hooks::Hooks;
 use lease::Post;
 use parking_lot::Mutex;
 use report::Report;
+use std::sync::atomic::AtomicUsize;
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -45,6 +56,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 pub struct Worker {
     client: Client,
     provided: Provided,
+    hooks: Hooks,
     queues: Vec<(String, Option<u32>)>,
     concurrency: usize,
     lease: Duration,
@@ -57,7 +69,12 @@ struct Shared {
     registry: Registry,
     /// For each handler, whether all that it borrows was provided.
     runnable: Vec<bool>,
-    provided: Arc<Provided>,
+    workplace: Arc<Workplace>,
+    hooks: Hooks,
+    /// Deaths whose hooks are running.
+    announcing: AtomicUsize,
+    /// The handlers' runtime.
+    runtime: tokio::runtime::Handle,
     concurrency: usize,
     lease: Duration,
     posts: Vec<Post>,
@@ -76,6 +93,7 @@ impl Worker {
         Self {
             client,
             provided: Provided::default(),
+            hooks: Hooks::default(),
             queues: Vec::new(),
             concurrency: 100,
             lease: Duration::from_secs(8),
@@ -170,6 +188,11 @@ impl Worker {
         report::started(&shared);
         let _retire = lease::start(&shared)
             .map_err(|error| setup(format!("cannot start the lease thread: {error}")))?;
+        for post in 0..shared.posts.len() {
+            // These call the application's middleware, so they stay off the lease thread.
+            let duties = join(ticker::run(shared.clone(), post), relay::run(shared.clone(), post));
+            tokio::spawn(shared.retired.clone().run_until_cancelled_owned(duties));
+        }
         let dispatcher = Dispatcher::new(shared, weights);
         let task = AbortOnDropHandle::new(tokio::spawn(dispatcher.run(quiet, hurry, grace)));
         task.await.map_err(|error| setup(format!("the worker stopped: {error}")))
@@ -185,6 +208,12 @@ impl Worker {
             self.queues = named.into_iter().map(|queue| (queue.into(), Some(1))).collect();
         }
         self.check_options()?;
+        for handler in &registry.handlers {
+            let timing = handler.spec.schedule.map(|schedule| schedule.timing()).transpose();
+            timing.map_err(|error| {
+                error.prefixed(format_args!("cannot schedule `{}`", handler.spec.name))
+            })?;
+        }
         let runnable = registry.handlers.iter().map(|handler| self.can_run(handler));
         let runnable = runnable.collect::<Result<_>>()?;
         let posts =
@@ -194,10 +223,13 @@ impl Worker {
         let weights = weighted.then(|| self.queues.iter().map(|(_, w)| w.unwrap_or(1)).collect());
         let shared = Shared {
             floor: Mutex::new(Floor::new(posts.len(), registry.handlers.len())),
-            client: self.client,
+            client: self.client.clone(),
             registry,
             runnable,
-            provided: Arc::new(self.provided),
+            workplace: Arc::new(Workplace { client: self.client, provided: self.provided }),
+            hooks: self.hooks,
+            announcing: AtomicUsize::new(0),
+            runtime: tokio::runtime::Handle::current(),
             concurrency: self.concurrency,
             lease: self.lease,
             posts,

@@ -19,6 +19,8 @@ pub(super) struct Pace {
     round_trip: Duration,
     mean_size: usize,
     ahead: usize,
+    /// The last claim had jobs that must start as soon as they are claimed.
+    pub(super) limited: bool,
 }
 
 impl Pace {
@@ -31,6 +33,7 @@ impl Pace {
             round_trip: zero,
             mean_size: 0,
             ahead: 0,
+            limited: false,
         }
     }
 
@@ -60,7 +63,7 @@ impl Pace {
             (self.since, self.totals) = (now, totals);
             self.ahead = by_time.min(by_size).min(2 * BATCH_JOBS);
         }
-        self.ahead
+        if self.limited { 0 } else { self.ahead }
     }
 }
 

@@ -1,10 +1,10 @@
 //! The worker's life, and its end in two phases: quiet, then stop.
 
 use super::dispatch::Dispatcher;
-use super::floor::Floor;
 use super::source::Source;
 use super::upkeep;
 use crate::context::Stop;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, time::Duration};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -16,7 +16,7 @@ impl Dispatcher {
         hurry: CancellationToken,
         grace: Duration,
     ) {
-        quiet.run_until_cancelled(self.until(|_, _| false)).await;
+        quiet.run_until_cancelled(self.until(|_| false)).await;
 
         // The end of the grace time is kept for handing back what has not finished.
         let reserve = (grace / 4).clamp(Duration::from_millis(250), Duration::from_secs(1));
@@ -29,11 +29,11 @@ impl Dispatcher {
         };
         let within = humantime::format_duration(grace);
         tracing::info!("stopping: no more jobs are claimed; {running} running have up to {within}");
-        hurry.run_until_cancelled(timeout_at(last_call, self.until(is_settled))).await;
+        hurry.run_until_cancelled(timeout_at(last_call, self.until(Self::is_settled))).await;
 
         let now = Instant::now();
-        self.shared.floor.lock().running().for_each(|(context, _)| context.stop(Stop::Shutdown));
-        timeout_at(now + reserve / 2, self.until(is_settled)).await.ok();
+        self.shared.floor.lock().stop(Stop::Shutdown, |_, _| true);
+        timeout_at(now + reserve / 2, self.until(Self::is_settled)).await.ok();
 
         // Renewals stop last. Resigning hands back whatever is still held, known to us or not.
         self.shared.retired.cancel();
@@ -47,17 +47,18 @@ impl Dispatcher {
         }
     }
 
-    async fn until(&mut self, done: fn(&Floor, &[Source]) -> bool) {
-        while !done(&self.shared.floor.lock(), &self.sources) {
+    async fn until(&mut self, done: fn(&Self) -> bool) {
+        while !done(self) {
             self.turn().await;
         }
     }
-}
 
-fn is_settled(floor: &Floor, sources: &[Source]) -> bool {
-    floor.load() == 0
-        && (0..sources.len()).all(|post| !floor.has_unsettled(post))
-        && sources.iter().flat_map(Source::flights).all(|flight| !flight.settles)
+    fn is_settled(&self) -> bool {
+        let floor = self.shared.floor.lock();
+        floor.load() + self.shared.announcing.load(Relaxed) == 0
+            && (0..self.sources.len()).all(|post| !floor.has_unsettled(post))
+            && self.sources.iter().flat_map(Source::flights).all(|flight| !flight.settles)
+    }
 }
 
 /// Cancels one token for each SIGTERM or Ctrl-C.

@@ -4,6 +4,9 @@ use crate::store::{ClaimId, LANES, Outlook};
 use std::{collections::BTreeSet, time::Duration};
 use tokio::time::Instant;
 
+/// A partition that has owed an answer for this long stops holding up the others.
+const UNRESPONSIVE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct Source {
     pub(super) weight: f64,
@@ -17,6 +20,8 @@ pub(super) struct Source {
     pub(super) shelves: BTreeSet<String>,
     /// For each lane, what it has in flight.
     pub(super) lanes: [Option<Flight>; LANES],
+    /// Since when an answer has been awaited.
+    silent_since: Option<Instant>,
     sent: u64,
     /// The number of the newest request that has been answered.
     heard: u64,
@@ -31,8 +36,14 @@ pub(super) struct Flight {
 }
 
 impl Source {
-    pub(super) fn new(weight: u32) -> Self {
-        Self { weight: weight.into(), ready: true, poked: true, ..Self::default() }
+    pub(super) fn new(weight: u32, now: Instant) -> Self {
+        Self {
+            weight: weight.into(),
+            ready: true,
+            poked: true,
+            silent_since: Some(now),
+            ..Self::default()
+        }
     }
 
     pub(super) fn flights(&self) -> impl Iterator<Item = &Flight> {
@@ -44,11 +55,22 @@ impl Source {
         self.ready || self.poked || self.flights().any(|flight| flight.poked)
     }
 
+    /// Whether it has a claim on the worker's room.
+    pub(super) fn competes(&self, now: Instant) -> bool {
+        self.is_busy() && self.silent_since.is_none_or(|since| now < since + UNRESPONSIVE)
+    }
+
+    /// `served`, once the claims in flight are filled.
+    pub(super) fn promised(&self) -> f64 {
+        self.served + self.flights().map(|flight| flight.asked as f64).sum::<f64>() / self.weight
+    }
+
     pub(super) fn free_lane(&self) -> Option<usize> {
         self.lanes.iter().position(Option::is_none)
     }
 
-    pub(super) fn depart(&mut self, lane: usize, flight: Flight) -> ClaimId {
+    pub(super) fn depart(&mut self, lane: usize, flight: Flight, now: Instant) -> ClaimId {
+        self.silent_since.get_or_insert(now);
         self.lanes[lane] = Some(flight);
         self.poked = false;
         self.sent += 1;
@@ -57,6 +79,7 @@ impl Source {
 
     /// Takes in the answer to a request, unless a later one has overtaken it.
     pub(super) fn hear(&mut self, request: ClaimId, outlook: Outlook, now: Instant) {
+        self.silent_since = self.lanes.iter().any(Option::is_some).then_some(now);
         if request.number > self.heard {
             self.heard = request.number;
             self.ready = outlook.ready;

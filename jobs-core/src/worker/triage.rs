@@ -9,7 +9,8 @@ use crate::{Context, JobId};
 use std::sync::Arc;
 
 /// Puts a claimed job in the backlog, or gives it the outcome of one that cannot run here.
-pub(super) fn admit(shared: &Shared, floor: &mut Floor, claim: &Arc<Claim>, job: Claimed) {
+/// Returns whether it is of a kind that must not be claimed ahead.
+pub(super) fn admit(shared: &Shared, floor: &mut Floor, claim: &Arc<Claim>, job: Claimed) -> bool {
     let partition = shared.posts[claim.post].partition.clone();
     let suspect = job.crashes >= SUSPECT_CRASHES;
     let handler = match Envelope::name(&job.envelope) {
@@ -18,11 +19,20 @@ pub(super) fn admit(shared: &Shared, floor: &mut Floor, claim: &Arc<Claim>, job:
     };
     match handler {
         Ok(handler) => {
-            let context = Context::new(partition, &job, shared.provided.clone());
+            let context = Context::new(
+                partition,
+                &job,
+                shared.registry.handlers[handler].spec.name,
+                shared.workplace.clone(),
+            );
             let (claim, envelope) = (claim.clone(), job.envelope);
             floor.accept(Task { claim, context, envelope, handler, suspect });
+            shared.registry.handlers[handler].spec.is_limited()
         }
-        Err(outcome) => floor.record(claim.clone(), job.id, Some(outcome)),
+        Err(outcome) => {
+            floor.record(claim.clone(), job.id, Some(outcome));
+            false
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Recovers the jobs of lost workers and prunes old records, when a renewal says there is need.
 
-use super::{Shared, report};
+use super::{Shared, hooks, relay, report};
 use crate::JobId;
 use crate::store::{CRASHED, Sweep};
 use futures_util::future::join_all;
+use std::sync::Arc;
 
-pub(super) async fn run(shared: &Shared, index: usize) {
+pub(super) async fn run(shared: &Arc<Shared>, index: usize) {
     let post = &shared.posts[index];
     loop {
         post.chores.notified().await;
@@ -14,16 +15,17 @@ pub(super) async fn run(shared: &Shared, index: usize) {
     }
 }
 
-/// Gives up every lease.
-pub(super) async fn resign(shared: &Shared) {
+/// Gives up every lease, and delivers the last follow-ups: no other worker may come for them.
+pub(super) async fn resign(shared: &Arc<Shared>) {
     let held =
         shared.posts.iter().enumerate().filter_map(|(i, post)| Some((i, post.tenure()?.run)));
     let request = |run| move || Sweep { recover_until: None, resign: Some(run) };
     join_all(held.map(|(index, run)| sweep(shared, index, request(run)))).await;
+    join_all((0..shared.posts.len()).map(|post| relay::drain(shared, post))).await;
 }
 
 /// Sweeps in bounded steps until there is nothing more to do.
-async fn sweep(shared: &Shared, index: usize, request: impl Fn() -> Sweep) {
+async fn sweep(shared: &Arc<Shared>, index: usize, request: impl Fn() -> Sweep) {
     let partition = &shared.posts[index].partition;
     loop {
         let request = request();
@@ -35,7 +37,9 @@ async fn sweep(shared: &Shared, index: usize, request: impl Fn() -> Sweep) {
             tracing::warn!(queue, "recovered {count} jobs from a worker that went silent");
         }
         for uid in swept.dead {
-            shared.report.dead(&JobId::new(partition.clone(), uid), CRASHED);
+            let id = JobId::new(partition.clone(), uid);
+            shared.report.dead(&id, CRASHED);
+            hooks::announce(shared, id, CRASHED.into());
         }
         if !swept.more {
             return;

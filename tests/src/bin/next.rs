@@ -1,6 +1,7 @@
 //! A later build of the `worker` program, for tests of rolling deploys.
 
 use jobs::job;
+use std::time::UNIX_EPOCH;
 
 mod moved {
     #[jobs::job(aliases = ["evolving"], retired = ["dropped"])]
@@ -36,4 +37,17 @@ async fn brand_new() {
     println!("brand_new");
 }
 
-jobs::main!();
+#[job(queue = "ticks", every = "150ms")]
+async fn changed(ctx: &jobs::Context) {
+    println!(
+        "changed {}",
+        ctx.scheduled_for().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+    );
+}
+
+/// The schedules tick only in a test that asks for their queue.
+async fn setup(worker: jobs::Worker) -> jobs::Result<jobs::Worker> {
+    Ok(worker.queue("default"))
+}
+
+jobs::main!(setup);

@@ -2,7 +2,8 @@
 
 use jobs::{Context, job};
 use rig::contracts;
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
 const POLL: Duration = Duration::from_millis(5);
 
@@ -77,4 +78,25 @@ async fn versioned() {
 #[job(implements = contracts::nothing)]
 async fn nothing(_number: u64, _text: String) {}
 
-jobs::main!();
+#[job(queue = "ticks", every = "100ms")]
+async fn changed(ctx: &Context) {
+    println!(
+        "changed {}",
+        ctx.scheduled_for().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+    );
+}
+
+#[job(queue = "ticks", every = "100ms")]
+async fn removed(ctx: &Context) {
+    println!(
+        "removed {}",
+        ctx.scheduled_for().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+    );
+}
+
+/// The schedules tick only in a test that asks for their queue.
+async fn setup(worker: jobs::Worker) -> jobs::Result<jobs::Worker> {
+    Ok(worker.queue("default"))
+}
+
+jobs::main!(setup);

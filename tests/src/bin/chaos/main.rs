@@ -2,6 +2,7 @@
 //! is kept outside Redis.
 
 mod ledger;
+mod limits;
 mod roles;
 mod stage;
 mod verdict;
@@ -41,6 +42,8 @@ enum Sabotage {
     Fencing,
     /// A lost worker's jobs are not put back
     Recovery,
+    /// A key's concurrency is ignored
+    Limits,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -72,7 +75,7 @@ async fn main() -> anyhow::Result<ExitCode> {
     let (mut unfinished, mut progressed) = (u64::MAX, Instant::now());
     while unfinished > 0 && progressed.elapsed().as_secs() < options.patience {
         stage.pause(Duration::from_millis(100)).await?;
-        let left = stage.unfinished().await?;
+        let left = stage.unfinished();
         if left < unfinished {
             progressed = Instant::now();
         }

@@ -1,32 +1,64 @@
 //! What the child processes do.
 
 use crate::ledger::{Event, Ledger};
-use jobs::{Context, Priority, Worker, job};
-use std::{env, time::Duration};
+use jobs::{Call, Context, Job, Priority, Worker, job};
+use std::time::{Duration, UNIX_EPOCH};
+use std::{env, ops::Range};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 pub const LEASE: Duration = Duration::from_secs(1);
 pub const BACKOFF: Duration = Duration::from_millis(50);
 
-/// Whether a job fails its first attempt.
-pub fn fails_once(job: u64) -> bool {
-    job % 20 == 3
+pub const CONCURRENCY: usize = 2;
+pub const RATE: usize = 20;
+pub const RATE_WINDOW: Duration = Duration::from_millis(500);
+pub const TICK_MILLIS: u64 = 250;
+
+/// Jobs are numbered in blocks, and each block is a key of its own.
+pub const BLOCK: u64 = 400;
+/// Added to a job's number, it gives its follow-up's.
+pub const FOLLOW_UP: u64 = BLOCK << 50;
+/// Added to a tick's number, it gives its job's.
+pub const TICK: u64 = BLOCK << 51;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Limited,
+    Ordered,
+    Unique,
+    /// A chore that has a follow-up in another queue.
+    Parent,
+    Chore,
+    Tick,
 }
 
-#[job(backoff = |_| BACKOFF)]
-pub async fn chore(
-    ledger: &Ledger,
-    ctx: &Context,
-    job: u64,
-    not_before: u64,
-) -> Result<(), &'static str> {
+pub fn kind(job: u64) -> Kind {
+    match job % BLOCK {
+        _ if job >= TICK => Kind::Tick,
+        _ if job >= FOLLOW_UP => Kind::Chore,
+        0..40 => Kind::Limited,
+        40..60 => Kind::Ordered,
+        60..65 => Kind::Unique,
+        65..80 => Kind::Parent,
+        _ => Kind::Chore,
+    }
+}
+
+/// Whether a job fails its first attempt.
+pub fn fails_once(job: u64) -> bool {
+    job % 20 == 3 && job < TICK
+}
+
+type Done = Result<(), &'static str>;
+
+async fn work(ledger: &Ledger, ctx: &Context, job: u64, not_before: u64) -> Done {
     let start = if rig::micros() < not_before { Event::StartedEarly } else { Event::Started };
     ledger.note(start, job, ctx.attempt());
     // Some take long enough that every worker has jobs in hand when a fault strikes it.
-    match job % 50 {
-        0 => sleep(Duration::from_millis(300)).await,
-        1..10 => sleep(Duration::from_millis(5)).await,
-        _ => {}
+    match (kind(job), job % 50) {
+        (Kind::Chore, 0) => sleep(Duration::from_millis(300)).await,
+        (Kind::Chore, 10..) => {}
+        _ => sleep(Duration::from_millis(5)).await,
     }
     if fails_once(job) && ctx.attempt() == 1 {
         ledger.note(Event::Failed, job, 1);
@@ -36,13 +68,43 @@ pub async fn chore(
     Ok(())
 }
 
+#[job(backoff = |_| BACKOFF, also_queues = ["follow-ups"])]
+pub async fn chore(ledger: &Ledger, ctx: &Context, job: u64, not_before: u64) -> Done {
+    if kind(job) == Kind::Parent {
+        ctx.then(chore(job + FOLLOW_UP, 0).queue("follow-ups"));
+    }
+    work(ledger, ctx, job, not_before).await
+}
+
+#[job(backoff = |_| BACKOFF, key = job / BLOCK, concurrency = 2, rate = "20/500ms", fair)]
+pub async fn limited(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
+    work(ledger, ctx, job, 0).await
+}
+
+#[job(backoff = |_| BACKOFF, key = job / BLOCK, ordered)]
+pub async fn ordered(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
+    work(ledger, ctx, job, 0).await
+}
+
+#[job(backoff = |_| BACKOFF, unique = job / BLOCK)]
+pub async fn unique(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
+    work(ledger, ctx, job, 0).await
+}
+
+#[job(queue = "ticks", every = "250ms", missed = all)]
+async fn tick(ledger: &Ledger, ctx: &Context) -> Done {
+    let due = ctx.scheduled_for().duration_since(UNIX_EPOCH).unwrap_or_default();
+    work(ledger, ctx, TICK + due.as_millis() as u64 / TICK_MILLIS, due.as_micros() as u64).await
+}
+
 pub async fn play(role: &str) -> anyhow::Result<()> {
     let ledger = Ledger::create(env::var("CHAOS_LEDGER")?.as_ref())?;
     let edits: &[_] = match &*env::var("CHAOS_SABOTAGE")? {
         "fencing" => {
             &[("key.held, claim, 1)[1]", "key.held, claim, 1)[1] or claim .. settlement.done")]
         }
-        "recovery" => &[("put_back(loaded(ids[i]))", "")],
+        "recovery" => &[("put_back(job)", "")],
+        "limits" => &[("(rule.concurrency or math.huge)", "math.huge")],
         _ => &[],
     };
     let url = env::var("CHAOS_URL")?;
@@ -57,29 +119,44 @@ pub async fn play(role: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Enqueues `rate` jobs a second, singly and in bulk, and resends whatever fails.
+/// Enqueues `rate` jobs a second, singly and in bulk.
 async fn produce(ledger: &Ledger, first: u64, rate: u64) -> anyhow::Result<()> {
-    let call = |job: u64| {
+    let chore = |job: u64| {
         let delay = Duration::from_millis(if job % 10 == 7 { job % 500 } else { 0 });
         let call = chore(job, rig::micros() + delay.as_micros() as u64).delay(delay);
         call.priority(Priority::ALL[(job % 7 % 4) as usize])
     };
-    let each = rate.div_ceil(50).clamp(2, 500);
-    let mut ticks = interval(Duration::from_secs(1) * each as u32 / rate as u32);
+    let mut ticks = interval(Duration::from_secs(1) * BLOCK as u32 / 8 / rate as u32);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    for next in (first..).step_by(each as usize) {
+    for block in (first..).step_by(BLOCK as usize) {
         ticks.tick().await;
-        let (single, bulk) = tokio::join!(
-            call(next).enqueue(),
-            jobs::enqueue_all((next + 1..next + each).map(call))
-        );
-        for mut sent in [single.map(drop), bulk.map(drop)] {
-            while let Err(error) = sent {
-                anyhow::ensure!(error.kind() == jobs::ErrorKind::Unavailable, error);
-                sent = error.resend().await.map(drop);
-            }
+        send(ledger, block..block + 40, limited).await?;
+        send(ledger, block + 40..block + 60, ordered).await?;
+        for job in block + 60..block + 65 {
+            send(ledger, job..job + 1, unique).await?;
         }
-        (next..next + each).for_each(|job| ledger.note(Event::Accepted, job, 0));
+        for start in (block + 65..block + BLOCK).step_by(48) {
+            ticks.tick().await;
+            send(ledger, start..(start + 48).min(block + BLOCK), chore).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Sends until it is confirmed, and notes what is then sure to run.
+async fn send<J: Job>(
+    ledger: &Ledger,
+    jobs: Range<u64>,
+    call: impl Fn(u64) -> Call<J>,
+) -> anyhow::Result<()> {
+    let mut sent =
+        jobs::enqueue_all(jobs.clone().map(call)).await.map(|handles| !handles[0].is_duplicate());
+    while let Err(error) = sent {
+        anyhow::ensure!(error.kind() == jobs::ErrorKind::Unavailable, error);
+        sent = error.resend().await.map(|_| kind(jobs.start) != Kind::Unique);
+    }
+    if sent? {
+        jobs.for_each(|job| ledger.note(Event::Accepted, job, 0));
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! The server, the processes, and the faults that strike them.
 
 use crate::ledger::{self, ENTRY_BYTES, Entry};
-use crate::roles::{LEASE, chore};
+use crate::roles::{BLOCK, LEASE, TICK, TICK_MILLIS, chore, limited, ordered, unique};
 use crate::{Options, Sabotage};
+use anyhow::Context;
 use jobs::{Client, JobId, QueueStats, State};
 use jobs_core::store::{Partition, Uid};
 use rig::{Process, Proxy, Server, Trap};
-use std::{path::PathBuf, process::Command, time::Duration};
+use std::time::{Duration, UNIX_EPOCH};
+use std::{path::PathBuf, process::Command};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -61,6 +63,21 @@ pub struct Strike {
     pub to: u64,
 }
 
+impl Strike {
+    /// Whether it may have cost the worker `life` a lease that it had at some time from `from` to `to`.
+    pub fn threatens(&self, life: usize, from: u64, to: u64) -> bool {
+        let aftermath = match self.fault {
+            Fault::SwallowWorkersReply => return false,
+            // Silent connections have to time out, first the old one and then perhaps a new one.
+            Fault::SilenceWorker => 7_000_000,
+            _ => 2_000_000,
+        };
+        self.victim.is_none_or(|victim| victim == life)
+            && self.from <= to
+            && from <= self.to + aftermath
+    }
+}
+
 /// All that the verdict is drawn from.
 pub struct Evidence {
     /// One for each life of a process.
@@ -68,7 +85,7 @@ pub struct Evidence {
     pub strikes: Vec<Strike>,
     /// The jobs that Redis still has.
     pub left: Vec<(u64, State)>,
-    pub stats: QueueStats,
+    pub stats: Vec<QueueStats>,
 }
 
 struct Actor {
@@ -110,6 +127,7 @@ impl Stage {
             sabotage: match options.sabotage {
                 Some(Sabotage::Fencing) => "fencing",
                 Some(Sabotage::Recovery) => "recovery",
+                Some(Sabotage::Limits) => "limits",
                 None => "",
             },
         };
@@ -118,7 +136,9 @@ impl Stage {
             let actor = stage.cast(role)?;
             stage.actors.push(actor);
         }
-        rig::until!(stage.stats().await.is_ok_and(|stats| stats.succeeded > 100));
+        rig::until!(
+            stage.client.stats().await.is_ok_and(|all| all.iter().any(|it| it.succeeded > 100))
+        );
         Ok(stage)
     }
 
@@ -136,7 +156,7 @@ impl Stage {
             .env("CHAOS_URL", proxy.url())
             .env("CHAOS_LEDGER", self.ledger(life));
         command
-            .env("CHAOS_FIRST", ((life as u64) << 32).to_string())
+            .env("CHAOS_FIRST", ((life as u64 * BLOCK) << 24).to_string())
             .env("CHAOS_RATE", self.rate.to_string());
         let process = Process::spawn(command.env("CHAOS_SABOTAGE", self.sabotage));
         Ok(Actor { process, proxy, role, life })
@@ -197,16 +217,16 @@ impl Stage {
         self.actors.retain(|actor| actor.role == "worker");
     }
 
-    async fn stats(&self) -> jobs::Result<QueueStats> {
-        self.client.queue("default")?.stats().await
-    }
-
     /// Counted by bodies, so that a job which is in no state at all is counted too.
-    pub async fn unfinished(&self) -> anyhow::Result<u64> {
-        Ok(self
-            .server
-            .run::<u64>("HLEN jobs:{default.0}:bodies")
-            .saturating_sub(self.stats().await?.dead))
+    pub fn unfinished(&self) -> u64 {
+        let count = |command, queue, key| {
+            self.server.run::<u64>(&format!("{command} jobs:{{{queue}.0}}:{key}"))
+        };
+        // In the order that a follow-up travels, so that it cannot slip between the counts.
+        let (parents, mail) =
+            (count("HLEN", "default", "bodies"), count("ZCARD", "default", "outbox"));
+        let all = parents + mail + count("HLEN", "follow-ups", "bodies");
+        all.saturating_sub(count("ZCARD", "default", "dead") + count("ZCARD", "follow-ups", "dead"))
     }
 
     pub async fn close(mut self) -> anyhow::Result<Evidence> {
@@ -214,14 +234,38 @@ impl Stage {
             actor.process.terminate();
             actor.process.exit().await;
         }
-        let mut left = Vec::new();
-        for uid in self.server.run::<Vec<Vec<u8>>>("HKEYS jobs:{default.0}:bodies") {
-            let id = JobId::new(Partition::of("default")?, Uid(uid[..].try_into()?));
-            let handle = self.client.handle::<chore>(id);
-            left.push((handle.args().await?.job, handle.status().await?));
+        let (mut left, stats) = (Vec::new(), self.client.stats().await?);
+        for QueueStats { name, .. } in &stats {
+            for uid in self.server.run::<Vec<Vec<u8>>>(&format!("HKEYS jobs:{{{name}.0}}:bodies")) {
+                left.push(
+                    self.identify(JobId::new(Partition::of(name)?, Uid(uid[..].try_into()?)))
+                        .await?,
+                );
+            }
         }
         let ledgers = (0..self.lives.len()).map(|life| ledger::read(&self.ledger(life)));
-        let (ledgers, stats) = (ledgers.collect::<Result<_, _>>()?, self.stats().await?);
-        Ok(Evidence { ledgers, strikes: self.strikes, left, stats })
+        Ok(Evidence {
+            ledgers: ledgers.collect::<Result<_, _>>()?,
+            strikes: self.strikes,
+            left,
+            stats,
+        })
+    }
+
+    async fn identify(&self, id: JobId) -> anyhow::Result<(u64, State)> {
+        let client = &self.client;
+        let info =
+            client.job(id.clone()).info().await?.context("the job was there a moment ago")?;
+        let job = match info.name() {
+            Some("chore") => client.handle::<chore>(id).args().await?.job,
+            Some("limited") => client.handle::<limited>(id).args().await?.job,
+            Some("ordered") => client.handle::<ordered>(id).args().await?.job,
+            Some("unique") => client.handle::<unique>(id).args().await?.job,
+            _ => {
+                TICK + info.scheduled_for().duration_since(UNIX_EPOCH)?.as_millis() as u64
+                    / TICK_MILLIS
+            }
+        };
+        Ok((job, info.state()))
     }
 }

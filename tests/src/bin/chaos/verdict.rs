@@ -1,15 +1,11 @@
 //! Holds the ledgers against the guarantees.
 
 use crate::ledger::{Entry, Event};
-use crate::roles::{BACKOFF, fails_once};
+use crate::roles::{BACKOFF, FOLLOW_UP, Kind, TICK, fails_once, kind};
 use crate::stage::{Evidence, Fault, Strike};
-use jobs::State;
+use jobs::{QueueStats, State};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-
-/// A fault goes on having effects until the connections that it broke have timed out, each up to
-/// twice, and its victim has learnt that it lost its lease.
-const AFTERMATH_MICROS: u64 = 7_000_000;
 
 #[derive(Default)]
 pub struct Verdict {
@@ -20,6 +16,8 @@ pub struct Verdict {
     lost: u64,
     early: u64,
     stuck: u64,
+    /// Starts that broke a concurrency, a rate, an order or a unique lock.
+    exceeded: u64,
     /// Outcomes that Redis counted, beyond or short of one for each that the ledger knows.
     miscounted: u64,
     repeats: BTreeMap<Option<Fault>, u64>,
@@ -32,19 +30,31 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     }
     let left: HashMap<_, _> = evidence.left.iter().copied().collect();
     let dead = left.values().filter(|state| **state == State::Dead).count() as u64;
-    let stuck = left.len() as u64 - dead;
+    // Ticks go on to the very end, so the last may not have run.
+    let stuck =
+        left.iter().filter(|(job, state)| **state != State::Dead && **job < TICK).count() as u64;
     let mut verdict = Verdict { faults: evidence.strikes.len(), dead, stuck, ..Verdict::default() };
     let (mut succeeded, mut failed) = (0, 0);
 
-    for (job, mut entries) in by_job {
-        entries.sort_by_key(|(_, entry)| entry.at);
+    by_job.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| entry.at));
+    verdict.exceeded = crate::limits::exceeded(&by_job, &evidence.strikes, &left);
+    let is_known = |job: &u64| by_job.contains_key(job) || left.contains_key(job);
+    let ticks = || by_job.keys().copied().filter(|job| *job >= TICK);
+    verdict.lost += (ticks().min().unwrap_or(0)..ticks().max().unwrap_or(0))
+        .filter(|tick| !is_known(tick))
+        .count() as u64;
+
+    for (&job, entries) in &by_job {
         let first =
             |event| entries.iter().map(|(_, entry)| entry).find(|entry| entry.event == event);
         let (accepted, finished) =
             (first(Event::Accepted).is_some(), first(Event::Finished).is_some());
         verdict.accepted += u64::from(accepted);
         verdict.finished += u64::from(accepted && finished);
-        verdict.lost += u64::from(accepted && !finished && !left.contains_key(&job));
+        verdict.lost += u64::from(!finished && !left.contains_key(&job));
+        verdict.lost += u64::from(
+            kind(job) == Kind::Parent && !left.contains_key(&job) && !is_known(&(job + FOLLOW_UP)),
+        );
         succeeded += u64::from(finished && !left.contains_key(&job));
         failed += u64::from(fails_once(job) && entries.iter().any(|(_, entry)| entry.attempt > 1));
 
@@ -66,18 +76,17 @@ pub fn judge(evidence: &Evidence) -> Verdict {
         }
     }
     // A job that ends dead may have had a failure counted that the ledger cannot confirm.
-    let unconfirmed = evidence.stats.failed.abs_diff(failed).saturating_sub(left.len() as u64);
-    verdict.miscounted = evidence.stats.succeeded.abs_diff(succeeded) + unconfirmed;
+    let total = |count: fn(&QueueStats) -> u64| evidence.stats.iter().map(count).sum::<u64>();
+    let unconfirmed = total(|queue| queue.failed).abs_diff(failed).saturating_sub(dead + stuck);
+    verdict.miscounted = total(|queue| queue.succeeded).abs_diff(succeeded) + unconfirmed;
     verdict
 }
 
 /// A fault that cost one of the two runs its claim. That is usually the earlier run, but a worker
 /// that wakes from a freeze may start what it had claimed before it.
 fn explain(strikes: &[Strike], before: &(usize, Entry), again: &(usize, Entry)) -> Option<Fault> {
-    let explains = |strike: &&Strike, (life, start): &(usize, Entry)| {
-        strike.victim.is_none_or(|victim| victim == *life)
-            && strike.from <= again.1.at
-            && start.at <= strike.to + AFTERMATH_MICROS
+    let explains = |strike: &Strike, (life, start): &(usize, Entry)| {
+        strike.threatens(*life, start.at, again.1.at)
     };
     let causes =
         strikes.iter().filter(|strike| explains(strike, before) || explains(strike, again));
@@ -92,7 +101,8 @@ impl Verdict {
     }
 
     pub fn holds(&self) -> bool {
-        self.lost + self.early + self.stuck + self.miscounted + self.unexplained() == 0
+        self.lost + self.early + self.stuck + self.exceeded + self.miscounted + self.unexplained()
+            == 0
     }
 }
 
@@ -106,6 +116,7 @@ impl fmt::Display for Verdict {
             ("lost", self.lost),
             ("early", self.early),
             ("stuck", self.stuck),
+            ("exceeded", self.exceeded),
             ("miscounted", self.miscounted),
             ("repeated", self.repeats.values().sum()),
             ("unexplained", self.unexplained()),

@@ -1,14 +1,17 @@
 //! Random operations, crashes and resends against both stores. After each step their answers must
-//! be equal, and every job must be in exactly one state.
+//! be equal, every job must be in exactly one state, and no limit may be exceeded.
 //!
 //! `MODEL_SEEDS=0..1000` runs more seeds.
 
 use crate::clocked::{Clocked, LEASE};
 use fastrand::Rng;
-use jobs::{Priority, State};
-use jobs_core::store::admin::{Action, Setting};
+use jobs::{Priority, Rate, State};
+use jobs_core::store::admin::{Action, Override, Setting};
 use jobs_core::store::*;
+use referee::Referee;
 use std::collections::BTreeSet;
+
+mod referee;
 
 const SHELVES: [&str; 3] = ["a", "ab", SUSPECTS];
 
@@ -20,6 +23,9 @@ enum Request {
     Sweep(Sweep),
     Act(Uid, Action),
     Configure(Setting),
+    Limit(Override),
+    Outbox(u64),
+    Schedules(Option<&'static str>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,6 +36,8 @@ enum Answer {
     Swept(Swept),
     Acted(admin::Acted),
     Configured,
+    Mail(Vec<Letter>),
+    Schedules(Schedules),
 }
 
 async fn send(s: &Clocked, request: &Request) -> Answer {
@@ -40,6 +48,11 @@ async fn send(s: &Clocked, request: &Request) -> Answer {
         Request::Renew(request) => Answer::Renewed(store.renew(at, request).await.unwrap()),
         Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
         Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
+        Request::Outbox(delivered) => Answer::Mail(store.outbox(at, *delivered).await.unwrap()),
+        Request::Schedules(name) => Answer::Schedules(store.schedules(at, *name).await.unwrap()),
+        Request::Limit(change) => {
+            store.limit(at, "shifting", *change).await.map(|()| Answer::Configured).unwrap()
+        }
         Request::Configure(setting) => {
             s.configure(&[*setting]).await;
             Answer::Configured
@@ -59,6 +72,9 @@ struct Model {
     claim_number: u64,
     history: Vec<Request>,
     seen: BTreeSet<String>,
+    referee: Referee,
+    /// The last letter that was read, and that came from another partition.
+    letters: (u64, u64),
 }
 
 impl Model {
@@ -82,19 +98,74 @@ impl Model {
         let envelope = (0..self.rng.usize(..20)).map(|_| self.rng.u8(..)).collect();
         let id = self.uid(priority);
         self.ids.push(id);
-        NewJob { id, envelope, due }
+        let rules = Some(Box::new(self.rules())).filter(|rules| **rules != Rules::default());
+        NewJob { id, envelope, due, rules }
+    }
+
+    fn rules(&mut self) -> Rules {
+        let rng = &mut self.rng;
+        // The limits of one key keep changing. The referee holds the others to theirs.
+        let shifting = Limits {
+            concurrency: rng.bool().then(|| rng.u32(1..4)),
+            rate: rng.bool().then(|| Rate::checked(rng.u32(1..5), rng.u64(1..600))),
+            ordered: (rng.u8(..4) == 0).then_some(OnDead::Block),
+            fair: rng.bool(),
+        };
+        let keys = [&referee::KEYS[..], &[("shifting", shifting)]].concat();
+        let lock = rng.u8(..4);
+        Rules {
+            expires: (rng.u8(..8) == 0).then(|| rng.u64(1..2000)),
+            unique: (rng.u8(..5) == 0).then(|| Unique {
+                lock: Uid([lock; 16]),
+                lasts: (lock == 1).then_some(500),
+                debounce: lock > 1,
+            }),
+            key: keys.get(rng.usize(..keys.len() * 2)).map(|&(name, limits)| (name.into(), limits)),
+        }
+    }
+
+    fn jobs(&mut self, fewer_than: usize) -> Vec<NewJob> {
+        (0..self.rng.usize(..fewer_than)).map(|_| self.job()).collect()
+    }
+
+    fn success(&mut self, keep: Millis) -> Success {
+        let mail =
+            (0..self.rng.usize(..3)).map(|_| self.rng.u128(..).to_be_bytes().into()).collect();
+        Success {
+            keep,
+            result: self.rng.bool().then(|| vec![0xff, 1]),
+            follow_ups: self.jobs(2),
+            mail,
+        }
+    }
+
+    async fn schedule_change(&mut self) -> Request {
+        let name = ["one", "two"][self.rng.usize(..2)];
+        let read = self.memory.store.schedules(&self.memory.partition, Some(name)).await.unwrap();
+        let expected = read.entries.first().map(|(_, entry)| entry.to_vec());
+        let jobs = if expected.is_some() { self.jobs(3) } else { vec![] };
+        let entry = (self.rng.u128(..).to_be_bytes().into(), read.now + self.rng.u64(..500));
+        let entry = Some(entry).filter(|_| self.rng.u8(..4) > 0);
+        Request::Enqueue(
+            Origin::Schedule(ScheduleChange { name: name.into(), expected, entry }),
+            jobs,
+        )
+    }
+
+    fn relayed(&mut self) -> Request {
+        let jobs = self.jobs(3);
+        let numbers = (1..=jobs.len() as u64).map(|n| self.letters.1 + n).collect();
+        self.letters.1 += jobs.len() as u64;
+        Request::Enqueue(Origin::Relay { source: Partition::of("other").unwrap(), numbers }, jobs)
     }
 
     fn outcome(&mut self) -> Outcome {
         let delay = if self.rng.bool() { 0 } else { self.rng.u64(..200) };
         match self.rng.u8(..6) {
-            0 => Outcome::Succeeded {
-                keep: delay + 1,
-                result: self.rng.bool().then(|| vec![0xff, 1]),
-            },
+            0 => Outcome::Succeeded(self.success(delay)),
             1 => Outcome::Retry { delay, error: format!("error {delay}") },
             2 => Outcome::Dead { error: "é".into() },
-            3 => Outcome::Snooze { delay },
+            3 => Outcome::Snooze { delay, whole_key: self.rng.bool() },
             4 => Outcome::HandBack,
             _ => Outcome::Shelve { shelf: SHELVES[self.rng.usize(..3)].into() },
         }
@@ -121,13 +192,23 @@ impl Model {
         Exchange { run, settle, demand: (self.rng.u8(..5) > 0).then_some(demand) }
     }
 
-    fn request(&mut self) -> Option<Request> {
+    async fn request(&mut self) -> Option<Request> {
         let run = Self::pick(&mut self.rng, &self.runs, 3);
-        Some(match self.rng.u8(..100) {
+        Some(match self.rng.u8(..110) {
+            100..103 => self.schedule_change().await,
+            103 => Request::Schedules(self.rng.bool().then_some("one")),
+            104..106 => self.relayed(),
+            106..108 => Request::Outbox(self.letters.0),
+            108 => {
+                Request::Limit(Override::Concurrency(self.rng.bool().then(|| self.rng.u32(1..4))))
+            }
+            109 => Request::Limit(Override::Rate(
+                self.rng.bool().then(|| Rate::checked(2, self.rng.u64(1..600))),
+            )),
             0..14 => {
                 let producer = self.rng.usize(..self.producers.len());
                 self.producers[producer].number += 1;
-                let jobs = (0..self.rng.usize(..5)).map(|_| self.job()).collect();
+                let jobs = self.jobs(6);
                 Request::Enqueue(Origin::Producer(self.producers[producer]), jobs)
             }
             14..50 => Request::Exchange(self.exchange(run?)),
@@ -155,11 +236,16 @@ impl Model {
     }
 
     fn action(&mut self) -> Action {
-        [Action::Retry, Action::Retry, Action::Delete][self.rng.usize(..3)]
+        let (now, later) =
+            (Action::Reschedule(Due::In(0)), Action::Reschedule(Due::In(self.rng.u64(..300))));
+        [Action::Retry, Action::Retry, Action::Delete, Action::Cancel, Action::Cancel, now, later]
+            [self.rng.usize(..7)]
     }
 
     fn setting(&mut self) -> Setting {
-        match self.rng.u8(..3) {
+        match self.rng.u8(..6) {
+            3 => Setting::MaxLen(self.rng.u64(..2) * 15),
+            4 | 5 => Setting::Paused(self.rng.u8(..4) == 0),
             0 => Setting::DeadCount(self.rng.u64(..12)),
             1 => Setting::DeadAge(self.rng.u64(..9000)),
             _ => Setting::FinishedCount(self.rng.u64(..12)),
@@ -180,6 +266,10 @@ impl Model {
         }
 
         let states = self.redis.audit().unwrap();
+        if let Answer::Mail(letters) = &answer {
+            self.letters.0 = letters.first().map_or(0, |letter| letter.0);
+        }
+        self.referee.watch(&request, &answer, &states, self.memory.now());
         for &id in &self.ids {
             let (stored, said) =
                 (states.get(&id).copied().unwrap_or(State::Unknown), self.memory.state(id).await);
@@ -199,10 +289,19 @@ impl Model {
 
     /// With a sound worker and enough time, every job ends and nothing is left.
     async fn drain(&mut self) {
-        self.step(Request::Configure(Setting::DeadAge(0))).await;
+        for setting in [Setting::DeadAge(0), Setting::Paused(false)] {
+            self.step(Request::Configure(setting)).await;
+        }
+        for request in [
+            Request::Limit(Override::Rate(None)),
+            Request::Limit(Override::Concurrency(None)),
+            Request::Outbox(1 << 52),
+        ] {
+            self.step(request).await;
+        }
         for _ in 0..200 {
-            self.memory.advance(100 * LEASE);
-            self.redis.advance(100 * LEASE);
+            self.memory.advance(86_400_000);
+            self.redis.advance(86_400_000);
             self.step(Request::Sweep(Sweep {
                 recover_until: Some(self.memory.now()),
                 ..Sweep::default()
@@ -221,7 +320,11 @@ impl Model {
             self.step(Request::Exchange(request)).await;
             self.step(Request::Sweep(Sweep { resign: Some(run), ..Sweep::default() })).await;
             let keys: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");
-            if keys.iter().all(|key| key.ends_with(":meta") || key.contains(":receipt:")) {
+            if keys.iter().all(|key| {
+                [":meta", ":receipt:", ":sources", ":schedules", ":ticks"]
+                    .iter()
+                    .any(|kept| key.contains(kept))
+            }) {
                 return;
             }
         }
@@ -247,14 +350,16 @@ async fn both_stores_agree_under_random_operations() {
             claim_number: 0,
             history: vec![],
             seen,
+            referee: Referee::default(),
+            letters: (0, 0),
         };
         for _ in 0..400 {
-            if let Some(request) = model.request() {
+            if let Some(request) = model.request().await {
                 model.step(request).await;
             }
         }
         model.drain().await;
         seen = model.seen;
     }
-    assert_eq!(seen.len(), 7, "the operations reach every state: {seen:?}");
+    assert_eq!(seen.len(), 8, "the operations reach every state: {seen:?}");
 }

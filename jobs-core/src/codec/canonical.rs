@@ -1,0 +1,241 @@
+//! One text for each value, such that equal values have equal texts in every process.
+//!
+//! It is JSON, except that any value can be a map's key. Maps and hash sets are sorted, since their
+//! order is an accident, and fields that are `None` are left out, so that a type can gain one.
+
+use serde::ser::{self, Serialize};
+use std::fmt::Display;
+
+type Error = serde_json::Error;
+
+pub(crate) fn text<T: Serialize + ?Sized>(value: &T) -> Result<String, Error> {
+    value.serialize(Canonical)
+}
+
+struct Canonical;
+
+/// The parts of a sequence, a map or a struct, within the variant that they may belong to.
+struct Parts {
+    parts: Vec<String>,
+    variant: Option<&'static str>,
+}
+
+fn tagged(variant: Option<&str>, value: String) -> String {
+    match variant {
+        Some(variant) => format!("{{{variant:?}:{value}}}"),
+        None => value,
+    }
+}
+
+impl Parts {
+    fn of(variant: Option<&'static str>) -> Result<Self, Error> {
+        Ok(Self { parts: Vec::new(), variant })
+    }
+
+    fn item<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
+        text(value).map(|text| self.parts.push(text))
+    }
+
+    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<(), Error> {
+        let value = Some(text(value)?).filter(|value| value != "null");
+        self.parts.extend(value.map(|value| format!("{name:?}:{value}")));
+        Ok(())
+    }
+
+    fn list(self) -> Result<String, Error> {
+        Ok(tagged(self.variant, format!("[{}]", self.parts.join(","))))
+    }
+
+    fn map(mut self) -> Result<String, Error> {
+        self.parts.sort_unstable();
+        Ok(tagged(self.variant, format!("{{{}}}", self.parts.join(","))))
+    }
+}
+
+macro_rules! displayed {
+    ($($method:ident: $type:ty,)*) => {$(
+        fn $method(self, value: $type) -> Result<String, Error> {
+            Ok(value.to_string())
+        }
+    )*};
+}
+
+macro_rules! begins {
+    ($($method:ident($($parameter:tt: $type:ty),*) => $variant:expr,)*) => {$(
+        fn $method(self, $($parameter: $type),*) -> Result<Parts, Error> {
+            Parts::of($variant)
+        }
+    )*};
+}
+
+type Name = &'static str;
+
+impl ser::Serializer for Canonical {
+    type Ok = String;
+    type Error = Error;
+    type SerializeSeq = Parts;
+    type SerializeTuple = Parts;
+    type SerializeTupleStruct = Parts;
+    type SerializeTupleVariant = Parts;
+    type SerializeMap = Parts;
+    type SerializeStruct = Parts;
+    type SerializeStructVariant = Parts;
+
+    displayed! {
+        serialize_bool: bool,
+        serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128,
+        serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128,
+    }
+
+    begins! {
+        serialize_seq(_: Option<usize>) => None,
+        serialize_tuple(_: usize) => None,
+        serialize_tuple_struct(_: Name, _: usize) => None,
+        serialize_tuple_variant(_: Name, _: u32, variant: Name, _: usize) => Some(variant),
+        serialize_map(_: Option<usize>) => None,
+        serialize_struct(_: Name, _: usize) => None,
+        serialize_struct_variant(_: Name, _: u32, variant: Name, _: usize) => Some(variant),
+    }
+
+    fn serialize_f32(self, value: f32) -> Result<String, Error> {
+        self.serialize_f64(value.into())
+    }
+
+    /// Adding zero turns -0.0, which equals 0.0, into it.
+    fn serialize_f64(self, value: f64) -> Result<String, Error> {
+        Ok((value + 0.0).to_string())
+    }
+
+    fn serialize_char(self, value: char) -> Result<String, Error> {
+        serde_json::to_string(&value)
+    }
+
+    fn serialize_str(self, value: &str) -> Result<String, Error> {
+        serde_json::to_string(value)
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Result<String, Error> {
+        serde_json::to_string(value)
+    }
+
+    fn serialize_none(self) -> Result<String, Error> {
+        self.serialize_unit()
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<String, Error> {
+        text(value)
+    }
+
+    fn serialize_unit(self) -> Result<String, Error> {
+        Ok("null".into())
+    }
+
+    fn serialize_unit_struct(self, _: Name) -> Result<String, Error> {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: Name, _: u32, variant: Name) -> Result<String, Error> {
+        self.serialize_str(variant)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: Name,
+        value: &T,
+    ) -> Result<String, Error> {
+        text(value)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: Name,
+        _: u32,
+        variant: Name,
+        value: &T,
+    ) -> Result<String, Error> {
+        Ok(tagged(Some(variant), text(value)?))
+    }
+
+    /// To serde a set is a sequence like any other. Only the collection's type tells them apart.
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<String, Error> {
+        let mut parts = items.into_iter().map(|item| text(&item)).collect::<Result<Vec<_>, _>>()?;
+        let collection = std::any::type_name::<I>().split('<').next().unwrap_or_default();
+        if collection.ends_with("Set") {
+            parts.sort_unstable();
+        }
+        Parts { parts, variant: None }.list()
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<String, Error> {
+        self.serialize_str(&value.to_string())
+    }
+}
+
+macro_rules! compounds {
+    ($($trait:ident::$method:ident($($name:ident)?) => $add:ident, $end:ident;)*) => {$(
+        impl ser::$trait for Parts {
+            type Ok = String;
+            type Error = Error;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Result<(), Error> {
+                self.$add($($name,)? value)
+            }
+
+            fn end(self) -> Result<String, Error> {
+                self.$end()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq::serialize_element() => item, list;
+    SerializeTuple::serialize_element() => item, list;
+    SerializeTupleStruct::serialize_field() => item, list;
+    SerializeTupleVariant::serialize_field() => item, list;
+    SerializeStruct::serialize_field(name) => field, map;
+    SerializeStructVariant::serialize_field(name) => field, map;
+}
+
+impl ser::SerializeMap for Parts {
+    type Ok = String;
+    type Error = Error;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
+        self.item(key)
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
+        let key = self.parts.pop().unwrap_or_default();
+        text(value).map(|value| self.parts.push(format!("{key}:{value}")))
+    }
+
+    fn end(self) -> Result<String, Error> {
+        self.map()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::text;
+    use std::collections::{HashMap, HashSet};
+
+    #[derive(serde::Serialize)]
+    enum Shape {
+        Dot,
+        Line(f32),
+        Box { width: u8, depth: Option<u8>, height: u8 },
+    }
+
+    /// Locks and keys are stored, so these texts are part of the stored format.
+    #[test]
+    fn the_text_is_fixed() {
+        let shapes =
+            [Shape::Dot, Shape::Line(-0.0), Shape::Box { width: 1, depth: None, height: 2 }];
+        let expected = r#"["Dot",{"Line":0},{"Box":{"height":2,"width":1}}]"#;
+        assert_eq!(text(&shapes).unwrap(), expected);
+        let map = HashMap::from([((2, 'b'), HashSet::from([3, 1, 2])), ((1, '"'), HashSet::new())]);
+        assert_eq!(text(&map).unwrap(), r#"{[1,"\""]:[],[2,"b"]:[1,2,3]}"#);
+        assert_eq!(text(&vec![HashSet::from([2]), HashSet::from([1])]).unwrap(), "[[2],[1]]");
+    }
+}

@@ -1,0 +1,152 @@
+//! A schedule as it is stored, and which of its ticks to enqueue.
+
+use super::{Missed, Overlap, Schedule, Timing};
+use crate::Priority;
+use crate::codec;
+use crate::identity::digest;
+use crate::store::{
+    BATCH_BYTES, BATCH_JOBS, Due, Limits, Millis, NewJob, OnDead, Rules, Uid, Unique,
+};
+use serde::{Deserialize, Serialize};
+
+/// A running worker enqueues a tick that is up to this late. A later one counts as missed.
+const ON_TIME: Millis = 60_000;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) schedule: Schedule,
+    /// Ticks up to this moment have been dealt with.
+    pub(crate) last: Millis,
+    /// What to enqueue. A schedule from `#[job]` has none: only workers with that code fire it, so
+    /// it stops with the last of them, and old and new builds have nothing to disagree on.
+    pub(crate) job: Option<Template>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Template {
+    #[serde(with = "serde_bytes")]
+    envelope: Vec<u8>,
+    priority: Priority,
+    rules: Option<Box<Rules>>,
+}
+
+/// The time during which a worker has been watching schedules, on the store's clock.
+#[derive(Clone, Copy)]
+pub(crate) struct Vigil {
+    pub(crate) since: Millis,
+    pub(crate) now: Millis,
+}
+
+impl Entry {
+    /// The stored name of the schedule that a job declares, or of one made for it at run time.
+    pub(crate) fn name(job: &str, made_as: Option<&str>) -> String {
+        made_as.map_or_else(|| job.into(), |name| format!("{job}\n{name}"))
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, String> {
+        codec::decode(bytes)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        codec::encode(self, &mut bytes).expect("an entry is shallow");
+        bytes
+    }
+
+    /// Returns a batch of the ticks that are due, and moves `last` past them.
+    pub(crate) fn advance(
+        &mut self,
+        timing: &Timing,
+        Vigil { since, now }: Vigil,
+        job_size: usize,
+    ) -> Vec<Millis> {
+        let mut ticks = Vec::new();
+        let missed_until = since.max(now.saturating_sub(ON_TIME)).min(now);
+        if self.schedule.missed != Missed::All && missed_until > self.last {
+            let latest = timing.until(missed_until).filter(|tick| *tick > self.last);
+            ticks.extend(latest.filter(|_| self.schedule.missed == Missed::Latest));
+            self.last = missed_until;
+        }
+        let most = (BATCH_BYTES / job_size.max(1)).clamp(2, BATCH_JOBS);
+        while let Some(tick) =
+            timing.after(self.last).filter(|tick| *tick <= now && ticks.len() < most)
+        {
+            ticks.push(tick);
+            self.last = tick;
+        }
+        ticks
+    }
+}
+
+impl Template {
+    /// Overlap is a rule like any other: a unique lock, or an ordered key.
+    pub(crate) fn new(job: NewJob, name: &str, overlap: Overlap) -> Result<Self, &'static str> {
+        let mut rules = job.rules.map_or_else(Rules::default, |rules| *rules);
+        match overlap {
+            Overlap::Allow => {}
+            Overlap::Skip if rules.unique.is_some() => {
+                return Err("a unique job cannot also skip overlaps");
+            }
+            Overlap::Wait if rules.key.is_some() => {
+                return Err("a job with limits cannot also wait out overlaps");
+            }
+            Overlap::Skip => {
+                rules.unique =
+                    Some(Unique { lock: digest(&["", name]), lasts: None, debounce: false })
+            }
+            Overlap::Wait => {
+                rules.key =
+                    Some((name.into(), Limits { ordered: Some(OnDead::Skip), ..Limits::default() }))
+            }
+        }
+        let rules = (rules != Rules::default()).then(|| Box::new(rules));
+        Ok(Self { envelope: job.envelope, priority: job.id.priority(), rules })
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.envelope.len()
+    }
+
+    pub(crate) fn job_for(&self, tick: Millis) -> NewJob {
+        let Self { envelope, priority, rules } = self.clone();
+        NewJob { id: Uid::for_job(priority), envelope, due: Due::At(tick), rules }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    /// With a tick each second, the last of which was at 10 s.
+    fn due(missed: Missed, since: Millis, now: Millis) -> Vec<Millis> {
+        let schedule = Schedule::every(Duration::from_secs(1)).missed(missed);
+        let timing = schedule.timing().unwrap();
+        let mut entry = Entry { schedule, last: 10_000, job: None };
+        let ticks = entry.advance(&timing, Vigil { since, now }, 1);
+        let again = entry.advance(&timing, Vigil { since, now }, 1);
+        assert_eq!(again.is_empty(), ticks.len() < BATCH_JOBS);
+        ticks.iter().map(|tick| tick / 1000).collect()
+    }
+
+    #[test]
+    fn a_running_worker_misses_nothing_by_being_a_little_late() {
+        for missed in [Missed::Latest, Missed::All, Missed::Skip] {
+            assert_eq!(due(missed, 0, 13_500), [11, 12, 13]);
+            assert_eq!(due(missed, 0, 10_999), [0; 0]);
+        }
+    }
+
+    #[test]
+    fn ticks_before_a_worker_started_follow_the_policy() {
+        assert_eq!(due(Missed::Latest, 13_500, 14_000), [13, 14]);
+        assert_eq!(due(Missed::All, 13_500, 14_000), [11, 12, 13, 14]);
+        assert_eq!(due(Missed::Skip, 13_500, 14_000), [14]);
+        assert_eq!(due(Missed::All, 9_000_000, 9_000_000).len(), BATCH_JOBS);
+    }
+
+    #[test]
+    fn so_do_ticks_during_a_long_outage() {
+        assert_eq!(due(Missed::Latest, 0, 9_000_000), (8940..=9000).collect::<Vec<_>>());
+    }
+}

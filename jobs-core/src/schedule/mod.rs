@@ -1,0 +1,151 @@
+//! Jobs that are enqueued on a schedule.
+//!
+//! The store keeps one entry for each schedule, which says up to when its ticks have been enqueued.
+//! Any worker moves that on, and enqueues the ticks in the same compare-and-swap. So there is no
+//! leader, and a tick makes one job however many workers try.
+
+mod entry;
+mod stored;
+mod timing;
+
+pub(crate) use entry::{Entry, Template, Vigil};
+pub(crate) use timing::Timing;
+
+use crate::store::{Millis, millis};
+use crate::text::Printable;
+use crate::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use std::{borrow::Cow, time::Duration};
+
+/// When to enqueue a job, for [`Call::schedule`](crate::Call::schedule). A job with no arguments can
+/// say the same in `#[job]`.
+///
+/// ```
+/// use jobs::{Missed, Schedule};
+///
+/// let nightly = Schedule::cron("0 3 * * *").tz("Europe/Berlin").missed(Missed::All);
+/// let often = Schedule::every(std::time::Duration::from_secs(300));
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schedule {
+    when: When,
+    tz: Option<Cow<'static, str>>,
+    missed: Missed,
+    overlap: Overlap,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum When {
+    Cron(Cow<'static, str>),
+    Every(Millis),
+}
+
+/// What becomes of the ticks that pass while no worker runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Missed {
+    /// The last of them is enqueued.
+    #[default]
+    Latest,
+    /// All are.
+    All,
+    /// None is.
+    Skip,
+}
+
+/// What becomes of a tick while the job of an earlier one is unfinished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Overlap {
+    /// It runs beside it.
+    #[default]
+    Allow,
+    /// It is dropped.
+    Skip,
+    /// It runs after it.
+    Wait,
+}
+
+impl Schedule {
+    /// At the times of a cron line: five fields, or six with seconds first. In UTC unless given a
+    /// [`tz`](Self::tz).
+    pub fn cron(line: impl Into<String>) -> Self {
+        Self { when: When::Cron(line.into().into()), ..Self::every(Duration::ZERO) }
+    }
+
+    /// At each multiple of `interval` since the Unix epoch, so that a restart does not move it.
+    pub fn every(interval: Duration) -> Self {
+        Self {
+            when: When::Every(millis(interval)),
+            tz: None,
+            missed: Missed::Latest,
+            overlap: Overlap::Allow,
+        }
+    }
+
+    /// The time zone of the cron line, by its IANA name.
+    pub fn tz(self, name: impl Into<String>) -> Self {
+        Self { tz: Some(name.into().into()), ..self }
+    }
+
+    /// What becomes of missed ticks.
+    pub fn missed(self, missed: Missed) -> Self {
+        Self { missed, ..self }
+    }
+
+    /// What becomes of ticks that overlap.
+    pub fn overlap(self, overlap: Overlap) -> Self {
+        Self { overlap, ..self }
+    }
+
+    /// For the macro: a cron line and its zone, or else an interval.
+    #[doc(hidden)]
+    pub const fn declared(
+        cron: Option<(&'static str, &'static str)>,
+        every: Millis,
+        missed: Missed,
+        overlap: Overlap,
+    ) -> Self {
+        match cron {
+            Some((line, tz)) => Self {
+                when: When::Cron(Cow::Borrowed(line)),
+                tz: Some(Cow::Borrowed(tz)),
+                missed,
+                overlap,
+            },
+            None => Self { when: When::Every(every), tz: None, missed, overlap },
+        }
+    }
+
+    pub(crate) fn overlap_policy(&self) -> Overlap {
+        self.overlap
+    }
+
+    pub(crate) fn timing(&self) -> Result<Timing> {
+        let invalid = |text: &str, cause: &str| {
+            Error::new(ErrorKind::Invalid, format!("`{}`: {}", Printable(text), Printable(cause)))
+        };
+        match (&self.when, self.tz.as_deref()) {
+            (When::Cron(line), tz) => {
+                let tz = tz.unwrap_or("UTC");
+                let cron = jobs_syntax::cron(line).map_err(|cause| invalid(line, &cause))?;
+                Ok(Timing::Cron(
+                    Box::new(cron),
+                    jobs_syntax::time_zone(tz).map_err(|cause| invalid(tz, cause))?,
+                ))
+            }
+            (When::Every(_), Some(tz)) => {
+                Err(invalid(tz, "a time zone goes with a cron line, not with an interval"))
+            }
+            (When::Every(every), None) => jobs_syntax::interval(Duration::from_millis(*every))
+                .map(|_| Timing::Every(*every))
+                .map_err(|cause| Error::new(ErrorKind::Invalid, cause)),
+        }
+    }
+}
+
+/// The due time of a schedule that has no more ticks.
+pub(crate) const NEVER: Millis = 1 << 47;

@@ -1,0 +1,91 @@
+//! Schedules that are made and removed at run time.
+
+use super::{Entry, Schedule, Template};
+use crate::call::Addressed;
+use crate::store::{Batch, Origin, Partition, ScheduleChange};
+use crate::text::Printable;
+use crate::{Call, Client, Error, ErrorKind, Job, Result};
+
+/// Each tick reads and rewrites the entry, payload and all.
+const LARGEST_PAYLOAD: usize = 64 << 10;
+
+impl<J: Job> Call<J> {
+    /// Has this call enqueued at each tick of `schedule`, by whichever workers serve its queue,
+    /// until [`Client::unschedule`].
+    ///
+    /// `name` tells this schedule from the job's others. Using a name again replaces that schedule,
+    /// and loses or repeats no tick if the schedule is the same. The payload is at most 64 KiB.
+    ///
+    /// ```
+    /// #[jobs::job]
+    /// async fn invoice(customer: u64) {}
+    ///
+    /// # #[tokio::main] async fn main() -> jobs::Result {
+    /// # let client = jobs::connect("memory://").await?;
+    /// invoice(42).schedule("customer 42", jobs::Schedule::cron("0 6 1 * *")).await?;
+    /// assert!(client.unschedule::<invoice>("customer 42").await?);
+    /// # Ok(()) }
+    /// ```
+    pub async fn schedule(self, name: impl AsRef<str>, schedule: Schedule) -> Result {
+        let name = name.as_ref();
+        let stored = async {
+            let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
+            jobs_syntax::name(name).map_err(invalid)?;
+            let (timing, name) = (schedule.timing()?, Entry::name(J::NAME, Some(name)));
+            let Addressed { client, partition, job, .. } = self.into_draft()?.address()?;
+            if partition.queue() != J::SPEC.queue || job.due != crate::store::Due::In(0) {
+                return Err(invalid(
+                    "a scheduled call has no other queue, no delay and no debounce",
+                ));
+            } else if job.envelope.len() > LARGEST_PAYLOAD {
+                let size = job.envelope.len();
+                return Err(Error::new(
+                    ErrorKind::TooLarge,
+                    format!("its payload is {size} bytes, over the limit of {LARGEST_PAYLOAD}"),
+                ));
+            }
+            let job = Some(Template::new(job, &name, schedule.overlap).map_err(invalid)?);
+            replace(&client, &partition, &name, |old, now| {
+                let same = old.filter(|old| old.schedule == schedule);
+                let last = same.as_ref().map_or(now, |old| old.last);
+                let entry = Entry { schedule: schedule.clone(), last, job: job.clone() };
+                Some((entry.encode(), timing.after(last).unwrap_or(super::NEVER)))
+            })
+            .await
+        };
+        let prefix = || format!("cannot schedule `{}` as `{}`", J::NAME, Printable(name));
+        stored.await.map(drop).map_err(|error| error.prefixed(prefix()))
+    }
+}
+
+impl Client {
+    /// Removes a schedule that [`Call::schedule`] made, and returns whether there was one. Jobs of
+    /// its earlier ticks still run.
+    pub async fn unschedule<J: Job>(&self, name: impl AsRef<str>) -> Result<bool> {
+        let name = Entry::name(J::NAME, Some(name.as_ref()));
+        replace(self, &self.partition(J::SPEC.queue)?, &name, |_, _| None).await
+    }
+}
+
+/// Sets an entry to what `wanted` makes of the old one and the time, racing with workers that move
+/// it on. Returns whether there was an old one.
+async fn replace(
+    client: &Client,
+    partition: &Partition,
+    name: &str,
+    wanted: impl Fn(Option<Entry>, u64) -> Option<(Vec<u8>, u64)>,
+) -> Result<bool> {
+    let mut existed = false;
+    for _ in 0..100 {
+        let mut read = client.store().schedules(partition, Some(name)).await?;
+        let expected = read.entries.pop().map(|(_, entry)| entry.into_vec());
+        existed |= expected.is_some();
+        let entry = wanted(expected.as_deref().and_then(|old| Entry::decode(old).ok()), read.now);
+        if entry.as_ref().map(|(entry, _)| entry) == expected.as_ref() {
+            return Ok(existed);
+        }
+        let origin = Origin::Schedule(ScheduleChange { name: name.into(), expected, entry });
+        client.store().enqueue(partition, &Batch { origin, jobs: Vec::new() }).await?;
+    }
+    Err(Error::new(ErrorKind::Unavailable, "something else keeps changing the schedule"))
+}

@@ -1,0 +1,169 @@
+//! Enqueues the ticks of one partition's schedules.
+
+use super::Shared;
+use crate::codec::Arguments;
+use crate::registry::Handler;
+use crate::schedule::{Entry, NEVER, Template, Timing, Vigil};
+use crate::store::{Batch, Millis, NewJob, Origin, Partition, ScheduleChange, Schedules, millis};
+use crate::text::Printable;
+use crate::{Error, ErrorKind, Result, Schedule};
+use futures_util::future::{join, join_all};
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// The entry of a schedule from `#[job]` is forgotten when no worker has moved it on for this long.
+const FORGET_AFTER: Duration = Duration::from_hours(30 * 24);
+
+/// Hosts are suspended and clocks drift, so a long sleep is checked against the store's clock.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+pub(super) async fn run(shared: Arc<Shared>, post: usize) {
+    let ticker = Ticker { shared: &shared, partition: &shared.posts[post].partition };
+    let ours = |handler: &&&Handler| handler.spec.queue == ticker.partition.queue();
+    let handlers = shared.registry.handlers.iter().filter(ours);
+    let declared = handlers
+        .filter_map(|handler| Some(ticker.declared(handler.spec.name, handler.spec.schedule?)));
+    join(join_all(declared), ticker.stored(post)).await;
+}
+
+struct Ticker<'a> {
+    shared: &'a Shared,
+    partition: &'a Partition,
+}
+
+impl Ticker<'_> {
+    /// Serves a schedule from `#[job]`.
+    async fn declared(&self, job: &'static str, schedule: &Schedule) {
+        let timing = schedule.timing().expect("checked when the worker started");
+        let name = Entry::name(job, None);
+        // Up to when this worker has seen its own schedule served, by whomever.
+        let (mut since, mut served) = (None, None);
+        loop {
+            let Schedules { now, mut entries, .. } = self.read(Some(&name)).await;
+            let vigil = Vigil { since: *since.get_or_insert(now), now };
+            let expected = entries.pop().map(|(_, entry)| entry.into_vec());
+            // An entry for other times is another build's: its ticks were not missed by this one.
+            let old = expected.as_deref().and_then(|entry| Entry::decode(entry).ok());
+            let own = served.unwrap_or(vigil.since);
+            let last = old.map_or(own, |old| {
+                if old.schedule == *schedule { old.last } else { old.last.max(own) }
+            });
+            let mut entry = Entry { schedule: schedule.clone(), last, job: None };
+            let ticks = entry.advance(&timing, vigil, 0);
+            let next = timing.after(entry.last);
+
+            if !ticks.is_empty() || expected.is_none() || served.is_none() {
+                let jobs = self.declared_jobs(job, &name, schedule, &ticks);
+                let forget_at = next.map_or(NEVER, |next| next + millis(FORGET_AFTER));
+                let entry = Some((entry.encode(), forget_at));
+                self.swap(ScheduleChange { name: name.clone(), expected, entry }, &jobs).await;
+                // The next read shows whether that won.
+                served.get_or_insert(vigil.since);
+                continue;
+            }
+            served = Some(now);
+            sleep(
+                Duration::from_millis(next.unwrap_or(NEVER).saturating_sub(now)).min(LONGEST_SLEEP),
+            )
+            .await;
+        }
+    }
+
+    fn declared_jobs(
+        &self,
+        job: &str,
+        name: &str,
+        schedule: &Schedule,
+        ticks: &[Millis],
+    ) -> Vec<NewJob> {
+        let job_for = |tick: &Millis| -> Result<_> {
+            let draft = (self.shared.registry.declaration(job)?.draft)(&Arguments::none())?;
+            let template = Template::new(
+                draft.on(&self.shared.client).address()?.job,
+                name,
+                schedule.overlap_policy(),
+            );
+            Ok(template.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?.job_for(*tick))
+        };
+        let refused = |error: &Error| {
+            tracing::error!("a tick was dropped: {}", Printable(&error.to_string()))
+        };
+        ticks.iter().filter_map(|tick| job_for(tick).inspect_err(refused).ok()).collect()
+    }
+
+    /// Serves the schedules that were made at run time, when the dispatcher hears that one is due.
+    async fn stored(&self, post: usize) {
+        let mut news = self.shared.posts[post].next_tick.subscribe();
+        if news.borrow().0 > 0 {
+            // The first renewal was answered before this task began.
+            news.mark_changed();
+        }
+        let (mut due, mut since) = (None, None);
+        loop {
+            tokio::select! {
+                _ = news.changed() => {
+                    let (now, next): (Millis, Option<Millis>) = *news.borrow_and_update();
+                    since.get_or_insert(now);
+                    due = next.map(|next| instant(next, now));
+                }
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    let Schedules { now, entries, next_tick } = self.read(None).await;
+                    let vigil = Vigil { since: *since.get_or_insert(now), now };
+                    join_all(entries.into_iter().map(|(name, entry)| self.fire(name, entry.into_vec(), vigil))).await;
+                    due = next_tick.map(|next| instant(next, now));
+                }
+            }
+        }
+    }
+
+    async fn fire(&self, name: String, bytes: Vec<u8>, vigil: Vigil) {
+        let read =
+            |entry: Entry| Ok((entry.schedule.timing().map_err(|error| error.to_string())?, entry));
+        let (entry, jobs) = match Entry::decode(&bytes).and_then(read) {
+            Ok((_, Entry { job: None, .. })) => (None, Vec::new()),
+            Ok((timing, entry)) => advance(entry, &timing, vigil),
+            // Left as it is for a build that can read it, and out of the way of the others.
+            Err(cause) => {
+                tracing::error!(
+                    "cannot read the schedule `{}`: {}",
+                    Printable(&name),
+                    Printable(&cause)
+                );
+                (Some((bytes.clone(), vigil.now + millis(LONGEST_SLEEP))), Vec::new())
+            }
+        };
+        self.swap(ScheduleChange { name, expected: Some(bytes), entry }, &jobs).await;
+    }
+
+    async fn read(&self, name: Option<&str>) -> Schedules {
+        self.shared
+            .report
+            .persist(|| self.shared.client.store().schedules(self.partition, name))
+            .await
+    }
+
+    async fn swap(&self, change: ScheduleChange, jobs: &[NewJob]) {
+        let batch = Batch { origin: Origin::Schedule(change), jobs: jobs.iter().collect() };
+        self.shared
+            .report
+            .persist(|| self.shared.client.store().enqueue(self.partition, &batch))
+            .await;
+        tokio::task::consume_budget().await;
+    }
+}
+
+/// The entry after its due ticks, with its next due time, and the ticks' jobs.
+fn advance(
+    mut entry: Entry,
+    timing: &Timing,
+    vigil: Vigil,
+) -> (Option<(Vec<u8>, Millis)>, Vec<NewJob>) {
+    let ticks = entry.advance(timing, vigil, entry.job.as_ref().map_or(0, Template::size));
+    let jobs =
+        entry.job.iter().flat_map(|job| ticks.iter().map(|&tick| job.job_for(tick))).collect();
+    (Some((entry.encode(), timing.after(entry.last).unwrap_or(NEVER))), jobs)
+}
+
+fn instant(moment: Millis, now: Millis) -> Instant {
+    Instant::now() + Duration::from_millis(moment.saturating_sub(now))
+}

@@ -1,0 +1,132 @@
+//! From how an attempt ended to what becomes of its job.
+
+use super::floor::Task;
+use super::{Shared, relay};
+use crate::call::Addressed;
+use crate::codec::Extras;
+use crate::context::Stop;
+use crate::handler::{Failed, Finished};
+use crate::job::Spec;
+use crate::steer::Steer;
+use crate::store::{BATCH_BYTES, BATCH_JOBS, MAX_DELAY, Outcome, Success, millis, system_time};
+use crate::{Error, ErrorKind, Result};
+use std::{panic::catch_unwind, time::Duration};
+use tokio::time::Instant;
+
+/// How long the success of a job that returns a value stays on record, unless it has `keep`.
+const KEEP_RESULT: Duration = Duration::from_hours(1);
+
+pub(super) struct Attempt<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) spec: &'static Spec,
+    pub(super) task: &'a Task,
+    pub(super) extras: Extras,
+}
+
+impl Attempt<'_> {
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let given = self.extras.timeout.map(Duration::from_millis).or(self.spec.timeout);
+        given.map(|timeout| timeout.min(MAX_DELAY))
+    }
+
+    /// `finished` is `None` if the handler was dropped. A `None` in return is a plain success.
+    pub(super) fn judge(&self, finished: Option<Finished>, started: Instant) -> Option<Outcome> {
+        let context = &self.task.context;
+        let failed = match (finished, context.stop_reason()) {
+            (_, Some(Stop::Timeout)) => {
+                let limit = humantime::format_duration(self.timeout().unwrap_or_default());
+                Failed::new(format!("timed out after {limit}"), None)
+            }
+            // A handler that saw the signal to stop may return `Ok` with its work half done.
+            (Some(Ok(result)), _) if !context.heeded() => match self.success(result) {
+                Ok(success) => {
+                    self.shared.report.succeeded(started);
+                    return (success != Success::default()).then_some(Outcome::Succeeded(success));
+                }
+                Err(error) => Failed { steer: Some(Steer::Permanent), ..Failed::of(&error) },
+            },
+            (Some(Err(failed)), None) => failed,
+            (_, stop) => {
+                tracing::info!("job interrupted: {}", stop.unwrap_or(Stop::Shutdown));
+                return Some(Outcome::HandBack);
+            }
+        };
+        Some(self.fail(failed))
+    }
+
+    fn success(&self, result: Option<Vec<u8>>) -> Result<Success> {
+        let keep = self.spec.keep.or(result.as_ref().map(|_| KEEP_RESULT)).map_or(0, millis);
+        let mut success =
+            Success { keep, result: result.filter(|_| keep > 0), ..Success::default() };
+        self.shared.client.check_size("result", success.result.as_ref().map_or(0, Vec::len))?;
+
+        let follow_ups =
+            self.task.context.take_follow_ups().into_iter().collect::<Result<Vec<_>>>()?;
+        let (count, bytes) =
+            (follow_ups.len(), follow_ups.iter().map(|it| it.job.envelope.len()).sum::<usize>());
+        if count > BATCH_JOBS || (count > 1 && bytes > BATCH_BYTES) {
+            let message = format!(
+                "it has {count} follow-ups of {bytes} bytes, over the limit of {BATCH_JOBS} and \
+                 {BATCH_BYTES}: use `enqueue_all` for more"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        for Addressed { client, partition, job, .. } in follow_ups {
+            if client.store().address() != self.shared.client.store().address() {
+                return Err(Error::new(
+                    ErrorKind::Invalid,
+                    "a follow-up cannot go to another store",
+                ));
+            } else if partition == self.task.context.id().partition {
+                success.follow_ups.push(job);
+            } else {
+                success.mail.push(relay::letter(&partition, &job));
+            }
+        }
+        Ok(success)
+    }
+
+    fn fail(&self, Failed { message: error, steer }: Failed) -> Outcome {
+        let attempt = self.task.context.attempt();
+        let wait = match steer {
+            Some(Steer::Snooze(delay) | Steer::HoldKey(delay)) => delay,
+            Some(Steer::Permanent) => return self.die(error),
+            _ if attempt > self.extras.retries.unwrap_or(self.spec.retries) => {
+                return self.die(error);
+            }
+            Some(Steer::RetryIn(delay)) => delay,
+            None => self.backoff(attempt),
+        };
+        let delay = millis(wait);
+        if let Some(limit) = self.spec.give_up_after.filter(|limit| self.age_after(delay) > *limit)
+        {
+            let limit = humantime::format_duration(limit);
+            return self.die(format!("gave up, since the next try would be past {limit}: {error}"));
+        }
+        if let Some(Steer::Snooze(_) | Steer::HoldKey(_)) = steer {
+            tracing::debug!("job {error}");
+            return Outcome::Snooze { delay, whole_key: matches!(steer, Some(Steer::HoldKey(_))) };
+        }
+        self.shared.report.failed(delay, &error);
+        Outcome::Retry { delay, error }
+    }
+
+    fn die(&self, error: String) -> Outcome {
+        self.shared.report.dead(self.task.context.id(), &error);
+        Outcome::Dead { error }
+    }
+
+    /// How long after it was first due the job would run again, on the store's clock.
+    fn age_after(&self, delay: u64) -> Duration {
+        let Task { claim, context, .. } = self.task;
+        let next = system_time(claim.store_time + delay) + claim.received.elapsed();
+        next.duration_since(context.scheduled_for()).unwrap_or_default()
+    }
+
+    /// A user's backoff function that panics must not cost the job its retry.
+    fn backoff(&self, attempt: u32) -> Duration {
+        let backoff = self.spec.backoff;
+        catch_unwind(|| backoff.after(attempt))
+            .unwrap_or_else(|_| Spec::DEFAULT.backoff.after(attempt))
+    }
+}

@@ -1,0 +1,125 @@
+-- What a script has read and has yet to write: records, and additions to the ready lists.
+--
+-- A job with rules or a history has a record: in `records`, or in `endings` once it has ended. Here
+-- a job is a table of its record's fields, with `id`.
+
+local jobs, unsaved = {}, {}
+local to_front, to_back = {}, {}
+-- Whether a sleeping worker should hear of what this script did.
+local news = false
+
+local function remember(id, record)
+  local job = record and cmsgpack.unpack(record) or {}
+  job.id, jobs[id] = id, job
+  return job
+end
+
+-- Reads the records of those ids that have one into `jobs`, and returns the jobs that are new there.
+local function read_records(ids)
+  local found = {}
+  if #ids > 0 and call('EXISTS', key.records) == 1 then
+    local records = call('HMGET', key.records, unpack(ids))
+    for i = 1, #ids do
+      if records[i] and not jobs[ids[i]] then
+        found[#found + 1] = remember(ids[i], records[i])
+      end
+    end
+  end
+  return found
+end
+
+-- An unfinished job whose record, if it has one, has been read.
+local function loaded(id)
+  return jobs[id] or remember(id)
+end
+
+-- A job in any state.
+local function fetch(id)
+  return jobs[id] or remember(id, call('HGET', key.records, id) or call('HGET', key.endings, id))
+end
+
+local function save(job)
+  unsaved[job.id] = job
+end
+
+local function pack_record(job)
+  local id = job.id
+  job.id = nil
+  local record = next(job) and cmsgpack.pack(job)
+  job.id = id
+  return record
+end
+
+local stale_records = {}
+
+local function drop_record(job)
+  unsaved[job.id] = nil
+  stale_records[#stale_records + 1] = job.id
+end
+
+local function write_records()
+  local records = {}
+  for id, job in pairs(unsaved) do
+    local record = pack_record(job)
+    if record then
+      records[#records + 1] = id
+      records[#records + 1] = record
+    else
+      stale_records[#stale_records + 1] = id
+    end
+  end
+  call_all('HDEL', key.records, stale_records)
+  call_all('HSET', key.records, records)
+end
+
+local function make_ready(id, in_front)
+  local lists, priority = in_front and to_front or to_back, priority_of(id)
+  local list = lists[priority]
+  if list then
+    list[#list + 1] = id
+  else
+    lists[priority] = { id }
+  end
+  news = true
+end
+
+-- Returns the most urgent priority that gained a job, or 4.
+local function write_ready()
+  local first = 4
+  for priority, ids in pairs(to_front) do
+    local reversed = {}
+    for i = 1, #ids do
+      reversed[i] = ids[#ids + 1 - i]
+    end
+    call_all('LPUSH', READY[priority], reversed)
+    first, to_front[priority] = math.min(first, priority), nil
+  end
+  for priority, ids in pairs(to_back) do
+    call_all('RPUSH', READY[priority], ids)
+    first, to_back[priority] = math.min(first, priority), nil
+  end
+  return first
+end
+
+-- Shelves and lines share a layout: a name, a rank, the job's turn, and its id.
+local function name_prefix(name)
+  return struct.pack('>H', #name) .. name
+end
+
+-- A job keeps its turn however often it has to wait.
+local function take_turn(job)
+  if not job.turn then
+    job.turn = count('turns', 1)
+    save(job)
+  end
+end
+
+-- A timer is a letter for its kind, and what it is about. It goes off in a worker's exchange.
+local function set_timer(timer, due)
+  call('ZADD', key.timers, due, timer)
+  news = news or call('ZRANK', key.timers, timer) == 0
+end
+
+local function is_due(timer)
+  return (tonumber(call('ZSCORE', key.timers, timer)) or math.huge) <= now
+end

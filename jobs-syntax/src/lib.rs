@@ -1,0 +1,122 @@
+//! Reads what people write in options. The macro, the library and the command line all come here,
+//! so that a text means the same, and is refused in the same words, wherever it is written.
+//! Applications depend on `typed-jobs` instead.
+
+use croner::parser::{CronParser, FixedTimeRule};
+use jiff::{Timestamp, tz::TimeZone};
+use std::time::Duration;
+
+pub use croner::Cron;
+
+/// The longest duration: 100 years.
+pub const LONGEST: Duration = Duration::from_hours(24 * 36_525);
+
+/// The most bytes in the name of a job, an argument, a group or a schedule.
+pub const LONGEST_NAME: usize = 200;
+
+/// Checks the name of a queue or a namespace. These end up in keys and URLs.
+pub fn queue_name(name: &str) -> Result<(), &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    let valid = (1..=64).contains(&name.len()) && name.bytes().all(allowed);
+    valid.then_some(()).ok_or("use 1 to 64 ASCII letters, digits, `_`, `-` or `.`")
+}
+
+/// Checks the name of a job, an argument, a group or a schedule.
+pub fn name(name: &str) -> Result<(), &'static str> {
+    let valid = (1..=LONGEST_NAME).contains(&name.len()) && !name.chars().any(char::is_control);
+    valid.then_some(()).ok_or("a name is 1 to 200 bytes, with no control characters")
+}
+
+/// Reads `500ms`, `1h 30m` or `2 Days`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("`M` could be minutes or months: write `min` or `months`");
+    }
+    match humantime::parse_duration(&text.to_lowercase()) {
+        Ok(duration) if duration > LONGEST => Err("the longest duration is 100 years"),
+        Ok(duration) => Ok(duration),
+        Err(_) => {
+            Err("not a duration: write a number and a unit, such as 500ms, 30s, 5m, 1h30m or 2d")
+        }
+    }
+}
+
+/// Reads `100/min`, `5/10s` or `1,000 per hour`, as a count and a window.
+pub fn rate(text: &str) -> Result<(u32, Duration), &'static str> {
+    const FORM: &str =
+        "not a rate: write a whole number and a window, such as 10/s, 100/min or 5/10s";
+    let text = text.replace(" per ", "/");
+    let (count, window) = text.split_once('/').ok_or(FORM)?;
+    let grouped = count.trim().split([',', '_']).skip(1).all(|group| group.len() == 3);
+    let count =
+        count.trim().replace([',', '_'], "").parse().ok().filter(|_| grouped).ok_or(FORM)?;
+    let window = window.trim();
+    let one = if window.starts_with(char::is_alphabetic) { "1" } else { "" };
+    match duration(&format!("{one}{window}"))? {
+        window if count == 0 || window.is_zero() => {
+            Err("neither a rate's count nor its window can be zero")
+        }
+        window => Ok((count, window)),
+    }
+}
+
+/// Checks the interval of a schedule.
+pub fn interval(every: Duration) -> Result<Duration, &'static str> {
+    let valid = (Duration::from_millis(10)..=LONGEST).contains(&every);
+    valid.then_some(every).ok_or("a schedule's interval is from 10ms to 100 years")
+}
+
+/// Reads a cron line of five fields, or six with seconds first.
+///
+/// A line without `*` or `/` in its time of day is a fixed time: it fires once on the days when
+/// clocks change. Any other follows the real hours.
+pub fn cron(line: &str) -> Result<Cron, String> {
+    let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+    let cron = parser.parse(line.trim()).map_err(|error| {
+        format!("not a cron line ({error}): write minute, hour, day, month and weekday, such as `0 3 * * MON-FRI`")
+    })?;
+    let epoch = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+    cron.find_next_occurrence(&epoch, true).map_err(|_| "no date matches this cron line")?;
+    Ok(cron)
+}
+
+/// Looks a time zone up by its IANA name.
+pub fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    TimeZone::get(name.trim())
+        .map_err(|_| "not a time zone: use an IANA name, such as Europe/Berlin or UTC")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_as_people_write_them() {
+        for text in ["90s", "1m30s", "1 Min 30 S", " 90 seconds ", "1.5m"] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        assert!(duration("5M").unwrap_err().contains("minutes or months"));
+        assert!(duration("30").unwrap_err().contains("unit"));
+        assert!(duration("101 years").unwrap_err().contains("100 years"));
+    }
+
+    #[test]
+    fn rates_as_people_write_them() {
+        for text in ["1000/min", "1,000 / Minute", "1_000/60s", "1000 per minute", " 1000/m "] {
+            assert_eq!(rate(text), Ok((1000, Duration::from_mins(1))), "{text}");
+        }
+        for text in ["1000", "0/s", "1/0s", "1,5/s", "0.5/s", "-1/s", "5/M", "5/fortnight"] {
+            assert!(rate(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn cron_lines_and_zones() {
+        for line in ["0 3 * * *", " 0  3 * * mon-fri\r\n", "*/5 * * * * *", "@daily"] {
+            assert!(cron(line).is_ok(), "{line}");
+        }
+        assert!(cron("0 3 * *").unwrap_err().contains("not a cron line"));
+        assert!(cron("0 0 30 2 *").unwrap_err().contains("no date"));
+        assert!(time_zone("europe/berlin").is_ok() && time_zone("Berlin").is_err());
+    }
+}

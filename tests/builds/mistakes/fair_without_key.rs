@@ -1,0 +1,6 @@
+#[jobs::job(fair)]
+async fn send() {}
+
+fn main() {
+    let _ = send().enqueue();
+}

@@ -1,0 +1,123 @@
+//! Holds what the stores do against the limits themselves, so that agreeing on a mistake is no pass.
+
+use super::{Answer, Request};
+use jobs::{Rate, State};
+use jobs_core::store::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+const NONE: Limits = Limits { concurrency: None, rate: None, ordered: None, fair: false };
+
+pub const KEYS: [(&str, Limits); 6] = [
+    ("two", Limits { concurrency: Some(2), ..NONE }),
+    ("slow", Limits { rate: Some(Rate::checked(2, 400)), ..NONE }),
+    ("skips", Limits { ordered: Some(OnDead::Skip), ..NONE }),
+    ("blocks", Limits { ordered: Some(OnDead::Block), rate: Some(Rate::checked(3, 200)), ..NONE }),
+    ("fair", Limits { fair: true, ..NONE }),
+    (
+        "all",
+        Limits {
+            concurrency: Some(1),
+            rate: Some(Rate::checked(3, 700)),
+            ordered: None,
+            fair: true,
+        },
+    ),
+];
+
+#[derive(Default)]
+pub struct Referee {
+    /// Leaves out debounced jobs, whose rules are replaced under the same id.
+    rules: BTreeMap<Uid, Rules>,
+    /// Jobs that producers sent due at once, in order, less those that an operator has moved.
+    in_order: Vec<Uid>,
+    claims: BTreeSet<(Uid, ClaimId)>,
+    starts: BTreeMap<String, Vec<Millis>>,
+}
+
+impl Referee {
+    pub fn watch(
+        &mut self,
+        request: &Request,
+        answer: &Answer,
+        states: &BTreeMap<Uid, State>,
+        now: Millis,
+    ) {
+        match (request, answer) {
+            (Request::Enqueue(_, jobs), _) => {
+                for job in jobs.iter().filter(|job| states.contains_key(&job.id)) {
+                    if self.learn(job) && job.due == Due::In(0) {
+                        self.in_order.push(job.id);
+                    }
+                }
+            }
+            (Request::Act(id, _), _) => self.in_order.retain(|other| other != id),
+            (Request::Exchange(request), Answer::Exchanged(got)) => {
+                for (_, outcome) in
+                    request.settle.iter().flat_map(|settlement| &settlement.outcomes)
+                {
+                    if let Outcome::Succeeded(success) = outcome {
+                        success.follow_ups.iter().for_each(|job| _ = self.learn(job));
+                    }
+                }
+                let claim = request.demand.as_ref().filter(|_| !got.jobs.is_empty());
+                if claim.is_some_and(|demand| self.claims.insert((request.run, demand.claim))) {
+                    got.jobs.iter().for_each(|job| self.started(job, states, now));
+                }
+            }
+            _ => {}
+        }
+
+        let rules = |wanted: fn(State) -> bool| {
+            states
+                .iter()
+                .filter(move |(_, state)| wanted(**state))
+                .filter_map(|(id, _)| self.rules.get(id))
+        };
+        for (name, limits) in KEYS {
+            let running = rules(|state| state == State::Running)
+                .filter(|it| it.key == Some((name.into(), limits)));
+            let most = limits.ordered.map(|_| 1).or(limits.concurrency).unwrap_or(u32::MAX);
+            assert!(running.count() <= most as usize, "too many jobs of `{name}` run");
+        }
+        let mut locks = BTreeSet::new();
+        let mut unfinished = rules(is_unfinished).filter_map(|rules| rules.unique.as_ref());
+        assert!(unfinished.all(|unique| locks.insert(unique.lock)), "a unique job has a twin");
+    }
+
+    fn learn(&mut self, job: &NewJob) -> bool {
+        let rules = job
+            .rules
+            .as_deref()
+            .filter(|rules| !rules.unique.as_ref().is_some_and(|it| it.debounce));
+        rules.is_some_and(|rules| self.rules.insert(job.id, rules.clone()).is_none())
+    }
+
+    fn started(&mut self, job: &Claimed, states: &BTreeMap<Uid, State>, now: Millis) {
+        let key_of = |id| self.rules.get(id).and_then(|rules| rules.key.clone());
+        let Some((name, limits)) = key_of(&job.id).filter(|(name, _)| name != "shifting") else {
+            return;
+        };
+        if limits.ordered.is_some() && self.in_order.contains(&job.id) {
+            let mut earlier = self.in_order.iter().take_while(|id| **id != job.id);
+            let blocks = |state: &State| {
+                is_unfinished(*state) || (*state == State::Dead && name == "blocks")
+            };
+            let passed = earlier.find(|id| {
+                key_of(id).is_some_and(|key| key.0 == name) && states.get(id).is_some_and(blocks)
+            });
+            assert_eq!(passed, None, "{} started out of turn", job.id);
+        }
+        if let Some((count, window)) = limits.rate.map(Rate::parts) {
+            let starts = self.starts.entry(name).or_default();
+            starts.push(now);
+            assert!(
+                starts.iter().filter(|at| **at + window >= now).count() <= count as usize,
+                "a rate is exceeded"
+            );
+        }
+    }
+}
+
+fn is_unfinished(state: State) -> bool {
+    matches!(state, State::Scheduled | State::Ready | State::Waiting | State::Running)
+}

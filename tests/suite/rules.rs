@@ -1,0 +1,430 @@
+//! What every store must do for rules: limits, locks, expiry, follow-ups and queue settings.
+
+use crate::clocked::*;
+use jobs::{Priority, Rate, State};
+use jobs_core::store::admin::{Acted, Action, Override, Setting};
+use jobs_core::store::*;
+
+on_both_stores! { Clocked:
+    every_way_out_frees_the_lock_and_the_permit,
+    a_crash_frees_the_permit_and_keeps_the_lock,
+    a_rate_holds_in_every_window_and_an_idle_key_leaves_nothing,
+    a_throttled_backlog_is_in_nobodys_way,
+    an_ordered_key_keeps_its_order_through_everything,
+    an_ordered_key_skips_or_blocks_on_a_dead_head,
+    fair_keys_take_turns,
+    priority_holds_within_a_keys_line,
+    a_held_key_starts_nothing,
+    overrides_raise_and_lower_limits,
+    unique_for_outlasts_only_a_success,
+    a_debounced_job_is_replaced_until_it_is_due,
+    an_expired_job_never_starts,
+    cancelling_works_in_every_state,
+    cancel_then_retry_runs_once,
+    rescheduling_moves_a_job,
+    a_paused_queue_gives_out_nothing,
+    a_full_queue_refuses_what_does_not_fit,
+    follow_ups_come_with_the_success_once,
+    relayed_jobs_arrive_once,
+    a_tick_is_enqueued_by_one_worker,
+}
+
+const NONE: Limits = Limits { concurrency: None, rate: None, ordered: None, fair: false };
+const ONE: Limits = Limits { concurrency: Some(1), ..NONE };
+const ORDERED: Limits = Limits { ordered: Some(OnDead::Skip), ..NONE };
+const LOCK: Unique = Unique { lock: Uid([7; 16]), lasts: None, debounce: false };
+
+fn ruled(rules: Rules) -> NewJob {
+    NewJob { rules: Some(Box::new(rules)), ..job() }
+}
+
+fn keyed(key: &str, limits: Limits) -> NewJob {
+    ruled(Rules { key: Some((key.into(), limits)), ..Rules::default() })
+}
+
+fn many(count: usize, key: &str, limits: Limits) -> Vec<NewJob> {
+    (0..count).map(|_| keyed(key, limits)).collect()
+}
+
+fn locked(unique: Unique) -> NewJob {
+    ruled(Rules { unique: Some(unique), ..Rules::default() })
+}
+
+/// The partition's keys, less those that are not about jobs.
+fn leftovers(s: &Clocked) -> Vec<String> {
+    let keys: Vec<String> = s.server().map(|server| server.run("KEYS jobs:{*")).unwrap_or_default();
+    let expected = [":meta", ":leases", ":lanes", ":receipt:", ":wake"];
+    keys.into_iter().filter(|key| !expected.iter().any(|name| key.contains(name))).collect()
+}
+
+async fn every_way_out_frees_the_lock_and_the_permit(s: Clocked) {
+    for way in
+        ["cancel", "delete", "expire", "succeed", "exhaust", "cancel running", "crash to death"]
+    {
+        let first = ruled(Rules {
+            unique: Some(LOCK),
+            key: Some(("k".into(), ONE)),
+            expires: Some(60_000),
+        });
+        let ids = s.add([first, keyed("k", ONE)]).await;
+        assert_eq!(s.admit(&[locked(LOCK)]).await, [Admission::Duplicate(ids[0])]);
+        assert_eq!(s.state(ids[1]).await, State::Waiting);
+        let start = async || s.claim_from(s.join().await, 1, &[(SUSPECTS, 1)]).await;
+        match way {
+            "cancel" => drop(s.act(ids[0], Action::Cancel).await),
+            "delete" => drop(s.act(ids[0], Action::Delete).await),
+            "expire" => s.advance(60_000),
+            "succeed" => drop(s.complete(&start().await).await),
+            "exhaust" => drop(s.end(&start().await, dead()).await),
+            "cancel running" => {
+                let held = start().await;
+                s.act(ids[0], Action::Cancel).await;
+                assert_eq!(start().await.jobs, [], "it keeps its permit until it stops");
+                s.end(&held, Outcome::HandBack).await;
+            }
+            _ => {
+                for _ in 0..FATAL_CRASHES {
+                    assert_eq!(start().await.ids(), ids[..1]);
+                    s.crash().await;
+                }
+            }
+        }
+        let twin = s.add([locked(LOCK)]).await[0];
+        let next = s.claim(s.join().await, 10).await;
+        assert!(
+            next.jobs.len() == 2 && next.ids().contains(&ids[1]) && next.ids().contains(&twin),
+            "{way}"
+        );
+        s.complete(&next).await;
+    }
+}
+
+async fn a_crash_frees_the_permit_and_keeps_the_lock(s: Clocked) {
+    let id = s
+        .add([ruled(Rules { unique: Some(LOCK), key: Some(("k".into(), ONE)), expires: None })])
+        .await[0];
+    s.claim(s.join().await, 1).await;
+    s.crash().await;
+    assert_eq!(s.admit(&[locked(LOCK)]).await, [Admission::Duplicate(id)]);
+    s.end(&s.claim(s.join().await, 1).await, dead()).await;
+    let twin = s.add([locked(LOCK)]).await[0];
+    assert_eq!(s.act(id, Action::Retry).await, Acted::Duplicate(twin));
+}
+
+async fn a_rate_holds_in_every_window_and_an_idle_key_leaves_nothing(s: Clocked) {
+    let limits = Limits { rate: Some(Rate::checked(3, 1000)), ..NONE };
+    let (run, start) = (s.join().await, s.now());
+    let ids = s.add(many(8, "k", limits)).await;
+    let mut starts = vec![];
+    // One start, then two late in its window: a fixed window would let three more follow at once.
+    for (step, count) in
+        [(0, 1), (900, 10), (100, 10), (1, 10), (899, 10), (1, 10), (101, 10), (900, 10)]
+    {
+        s.advance(step);
+        let held = s.claim(run, count).await;
+        starts.extend(held.ids().into_iter().map(|id| (id, s.now() - start)));
+        s.complete(&held).await;
+    }
+    assert_eq!(
+        starts,
+        ids.into_iter().zip([0, 900, 900, 1001, 1901, 1901, 2002, 2902]).collect::<Vec<_>>()
+    );
+    assert_eq!(s.renew(run).await.outlook.next_due, Some(start + 3903));
+    s.advance(1001);
+    assert_eq!(s.exchange(&s.demand(run, 1, &[])).await.outlook.next_due, None);
+    assert_eq!(leftovers(&s), [""; 0]);
+}
+
+async fn a_throttled_backlog_is_in_nobodys_way(s: Clocked) {
+    s.add(many(5000, "throttled", Limits { rate: Some(Rate::checked(2, 60_000)), ..NONE })).await;
+    let others = s.add([keyed("other", ONE), job()]).await;
+    let answer = s.exchange(&s.demand(s.join().await, 4, &[])).await;
+    assert_eq!([answer.jobs[2].id, answer.jobs[3].id], others[..]);
+    assert_eq!((answer.outlook.ready, answer.outlook.next_due), (false, Some(s.now() + 60_001)));
+    assert_eq!(s.stats().await.waiting, 4998);
+}
+
+async fn an_ordered_key_keeps_its_order_through_everything(s: Clocked) {
+    let urgent = NewJob { id: Uid::for_job(Priority::Critical), ..keyed("k", ORDERED) };
+    let ids = s.add([keyed("k", ORDERED), keyed("k", ORDERED), urgent]).await;
+    let snooze = |whole_key| Outcome::Snooze { delay: 10, whole_key };
+    let next = async || s.claim_from(s.join().await, 10, &[("x", 10)]).await;
+    for id in ids {
+        for setback in [
+            retry(10),
+            snooze(false),
+            snooze(true),
+            Outcome::HandBack,
+            Outcome::Shelve { shelf: "x".into() },
+        ] {
+            let held = next().await;
+            assert_eq!((held.ids(), next().await.jobs), (vec![id], vec![]));
+            let waits = matches!(setback, Outcome::Retry { .. } | Outcome::Snooze { .. });
+            s.end(&held, setback).await;
+            if waits {
+                assert_eq!(next().await.jobs, []);
+                s.advance(11);
+            }
+        }
+        next().await;
+        s.crash().await;
+        let held = next().await;
+        assert_eq!(held.ids(), [id]);
+        s.complete(&held).await;
+    }
+    assert_eq!(leftovers(&s), [""; 0]);
+}
+
+async fn an_ordered_key_skips_or_blocks_on_a_dead_head(s: Clocked) {
+    let run = s.join().await;
+    let skipping = s.add(many(2, "skips", ORDERED)).await;
+    let blocking = s.add(many(3, "blocks", Limits { ordered: Some(OnDead::Block), ..NONE })).await;
+    s.end(&s.claim(run, 10).await, dead()).await;
+    assert_eq!(s.claim(run, 10).await.ids(), [skipping[1]]);
+
+    s.act(blocking[0], Action::Retry).await;
+    let again = s.claim(run, 10).await;
+    assert_eq!(again.ids(), [blocking[0]]);
+    s.end(&again, dead()).await;
+    s.act(blocking[0], Action::Delete).await;
+    s.end(&s.claim(run, 10).await, dead()).await;
+    assert_eq!(s.state(blocking[2]).await, State::Waiting);
+    s.configure(&[Setting::DeadCount(0)]).await;
+    s.sweep(Sweep::default()).await;
+    assert_eq!(s.claim(run, 10).await.ids(), [blocking[2]], "retention frees the key too");
+}
+
+async fn fair_keys_take_turns(s: Clocked) {
+    let fair = Limits { fair: true, ..NONE };
+    let (big, small, late) = (
+        s.add(many(900, "big", fair)).await,
+        s.add(many(2, "small", fair)).await,
+        keyed("late", fair),
+    );
+    let run = s.join().await;
+    assert_eq!(s.claim(run, 6).await.ids(), [big[0], small[0], big[1], small[1], big[2], big[3]]);
+    let late = s.add([late]).await;
+    assert_eq!(s.claim(run, 3).await.ids(), [big[4], late[0], big[5]]);
+    assert_eq!(s.claim(run, 500).await.ids(), big[6..506], "a key that is alone gets all the room");
+}
+
+async fn priority_holds_within_a_keys_line(s: Clocked) {
+    let urgent = NewJob { id: Uid::for_job(Priority::High), ..keyed("k", ONE) };
+    let (ids, run) = (s.add([keyed("k", ONE), keyed("k", ONE), urgent]).await, s.join().await);
+    for index in [0, 2, 1] {
+        let held = s.claim(run, 10).await;
+        assert_eq!(held.ids(), [ids[index]]);
+        s.complete(&held).await;
+    }
+}
+
+async fn a_held_key_starts_nothing(s: Clocked) {
+    let (ids, run) = (s.add(many(3, "k", NONE)).await, s.join().await);
+    s.end(&s.claim(run, 1).await, Outcome::Snooze { delay: 500, whole_key: true }).await;
+    let other = s.add([keyed("other", NONE)]).await;
+    s.advance(500);
+    assert_eq!(s.claim(run, 10).await.ids(), other);
+    s.advance(1);
+    let held = s.claim(run, 10).await;
+    assert_eq!((held.ids(), held.jobs[0].failures), (ids, 0));
+}
+
+async fn overrides_raise_and_lower_limits(s: Clocked) {
+    s.add(many(20, "k", Limits { concurrency: Some(4), ..NONE })).await;
+    let run = s.join().await;
+    for (change, started) in [
+        (Override::Concurrency(Some(1)), 1),
+        (Override::Concurrency(Some(6)), 5),
+        (Override::Rate(Some(Rate::checked(2, 1000))), 0),
+        (Override::Concurrency(Some(100)), 2),
+        (Override::Rate(None), 12),
+        (Override::Concurrency(None), 0),
+    ] {
+        s.store.limit(&s.partition, "k", change).await.unwrap();
+        assert_eq!(s.claim(run, 100).await.jobs.len(), started, "{change:?}");
+    }
+    assert!(!leftovers(&s).iter().any(|key| key.ends_with("overrides")));
+}
+
+async fn unique_for_outlasts_only_a_success(s: Clocked) {
+    let (run, new) = (s.join().await, || locked(Unique { lasts: Some(500), ..LOCK }));
+    s.add([new()]).await;
+    s.end(&s.claim(run, 1).await, dead()).await;
+    let id = s.add([new()]).await[0];
+    s.complete(&s.claim(run, 1).await).await;
+    s.advance(499);
+    assert_eq!(s.admit(&[new()]).await, [Admission::Duplicate(id)]);
+    s.advance(1);
+    let id = s.add([new()]).await[0];
+    s.advance(10_000);
+    assert_eq!(
+        s.admit(&[new()]).await,
+        [Admission::Duplicate(id)],
+        "an unfinished job keeps its lock"
+    );
+}
+
+async fn a_debounced_job_is_replaced_until_it_is_due(s: Clocked) {
+    let new = |text: &str| NewJob {
+        envelope: text.into(),
+        due: Due::In(100),
+        ..locked(Unique { debounce: true, ..LOCK })
+    };
+    let (id, run) = (s.add([new("first")]).await[0], s.join().await);
+    s.advance(90);
+    assert_eq!(s.admit(&[new("second"), new("third")]).await, [Admission::Duplicate(id); 2]);
+    s.advance(100);
+    assert_eq!(s.claim(run, 10).await.jobs, []);
+    s.advance(1);
+    let held = s.claim(run, 10).await;
+    assert_eq!((held.ids(), &*held.jobs[0].envelope), (vec![id], &b"third"[..]));
+
+    let next = s.add([new("while it runs")]).await[0];
+    s.complete(&held).await;
+    assert_eq!(s.admit(&[new("after")]).await, [Admission::Duplicate(next)]);
+}
+
+async fn an_expired_job_never_starts(s: Clocked) {
+    let new = || ruled(Rules { expires: Some(100), ..Rules::default() });
+    let (ids, run) =
+        (s.add([new(), new(), NewJob { due: Due::In(300), ..new() }]).await, s.join().await);
+    s.advance(99);
+    let started = s.claim(run, 1).await;
+    // More expire at once than one script's timers deal with, so the gate must stop the rest.
+    s.add((0..700).map(|_| new())).await;
+    s.advance(250);
+    s.end(&started, retry(0)).await;
+    assert_eq!(
+        s.claim(run, 500).await.ids(),
+        [ids[0], ids[2]],
+        "what started in time may be retried"
+    );
+    assert!(s.info(ids[1]).await.unwrap().is_expired());
+    assert_eq!(s.stats().await.finished, 701);
+}
+
+async fn cancelling_works_in_every_state(s: Clocked) {
+    let (ids, run) = (
+        s.add([vec![job(), job(), job(), job(), job()], many(2, "k", ONE)].concat()).await,
+        s.join().await,
+    );
+    let held = s.claim(run, 5).await;
+    s.settle(
+        &held,
+        &[],
+        vec![(ids[3], retry(50)), (ids[4], Outcome::Shelve { shelf: "x".into() })],
+    )
+    .await;
+    for &id in ids.iter().rev().chain(&ids) {
+        assert_eq!(s.act(id, Action::Cancel).await, Acted::Done);
+    }
+    assert_eq!(Vec::from_iter(s.renew(run).await.outlook.cancels), ids[..3]);
+    s.settle(&held, &[], vec![(ids[0], kept(10_000)), (ids[1], retry(0))]).await;
+    s.crash().await;
+    assert_eq!(s.act(ids[0], Action::Cancel).await, Acted::Refused(State::Succeeded));
+    for &id in &ids[1..] {
+        let info = s.info(id).await.unwrap();
+        assert_eq!((info.state(), info.is_expired()), (State::Cancelled, false));
+    }
+    assert_eq!(s.claim_from(s.join().await, 10, &[("x", 1)]).await.jobs, []);
+}
+
+async fn cancel_then_retry_runs_once(s: Clocked) {
+    let ids = s.add([job(), keyed("k", ONE)]).await;
+    for action in [Action::Cancel, Action::Retry, Action::Cancel, Action::Retry] {
+        for &id in &ids {
+            assert_eq!(s.act(id, action).await, Acted::Done);
+        }
+    }
+    assert_eq!(s.stats().await.ready, 2);
+    let held = s.claim(s.join().await, 10).await;
+    assert_eq!(held.ids(), ids);
+    s.complete(&held).await;
+    assert_eq!(leftovers(&s), [""; 0]);
+}
+
+async fn rescheduling_moves_a_job(s: Clocked) {
+    let (ids, run) = (s.add([NewJob { due: Due::In(9000), ..job() }, job()]).await, s.join().await);
+    s.act(ids[0], Action::Reschedule(Due::In(0))).await;
+    s.act(ids[1], Action::Reschedule(Due::At(s.now() + 50))).await;
+    assert_eq!(s.claim(run, 10).await.ids(), ids[..1]);
+    assert_eq!(s.act(ids[0], Action::Reschedule(Due::In(5))).await, Acted::Refused(State::Running));
+    s.advance(50);
+    assert_eq!(s.claim(run, 10).await.ids(), ids[1..]);
+}
+
+async fn a_paused_queue_gives_out_nothing(s: Clocked) {
+    s.configure(&[Setting::Paused(true)]).await;
+    let (ids, run) = (s.plain(2).await, s.join().await);
+    let answer = s.exchange(&s.demand(run, 10, &[])).await;
+    assert_eq!((answer.jobs, answer.outlook.ready, s.stats().await.paused), (vec![], false, true));
+    s.configure(&[Setting::Paused(false)]).await;
+    assert_eq!(s.store.listener().wait(std::slice::from_ref(&s.partition)).await.unwrap(), Some(0));
+    assert_eq!(s.claim(run, 10).await.ids(), ids);
+}
+
+async fn a_full_queue_refuses_what_does_not_fit(s: Clocked) {
+    use Admission::*;
+    s.configure(&[Setting::MaxLen(2)]).await;
+    let jobs = [locked(LOCK), job(), job(), locked(LOCK)];
+    let origin = Origin::Producer(Receipt { producer: Uid::fresh(), number: 1 });
+    let expected = [Stored, Stored, Full, Duplicate(jobs[0].id)];
+    assert_eq!(s.send(origin.clone(), &jobs).await, expected);
+    s.end(&s.claim(s.join().await, 1).await, dead()).await;
+    assert_eq!(s.send(origin, &jobs).await, expected, "a resend gets the first answer");
+    assert_eq!(s.admit(&[job(), job()]).await, [Stored, Full]);
+}
+
+async fn follow_ups_come_with_the_success_once(s: Clocked) {
+    let new = || locked(Unique { lasts: Some(9000), ..LOCK });
+    s.add([new()]).await;
+    let (run, next) = (s.join().await, new());
+    let success = Success {
+        follow_ups: vec![next.clone()],
+        mail: vec![b"a".into(), b"b".into()],
+        ..Success::default()
+    };
+    let held = s.claim(run, 1).await;
+    for _ in 0..2 {
+        assert!(s.end(&held, Outcome::Succeeded(success.clone())).await.outlook.mail);
+    }
+    assert_eq!(s.claim(run, 10).await.ids(), [next.id]);
+    let letters = s.store.outbox(&s.partition, 0).await.unwrap();
+    assert_eq!(letters.iter().map(|letter| &letter.1[..]).collect::<Vec<_>>(), [b"a", b"b"]);
+    assert_eq!(s.store.outbox(&s.partition, letters[0].0).await.unwrap(), letters[1..]);
+    assert_eq!(s.store.outbox(&s.partition, letters[1].0).await.unwrap(), []);
+    assert!(!s.renew(run).await.outlook.mail);
+}
+
+async fn relayed_jobs_arrive_once(s: Clocked) {
+    let (jobs, first) = ([job(), job(), job()], s.now() * 1000);
+    let from = |queue, numbers: &[u64]| Origin::Relay {
+        source: Partition::of(queue).unwrap(),
+        numbers: numbers.into(),
+    };
+    s.send(from("a", &[first]), &jobs[..1]).await;
+    s.send(from("a", &[first, first + 1]), &jobs[..2]).await;
+    s.send(from("a", &[first]), &jobs[..1]).await;
+    s.send(from("b", &[first]), &jobs[2..]).await;
+    assert_eq!(s.claim(s.join().await, 10).await.ids(), jobs.map(|job| job.id));
+}
+
+async fn a_tick_is_enqueued_by_one_worker(s: Clocked) {
+    let change = |expected: Option<&str>, entry: &str| {
+        let entry = Some((entry.into(), s.now() + 10));
+        Origin::Schedule(ScheduleChange {
+            name: "nightly".into(),
+            expected: expected.map(Into::into),
+            entry,
+        })
+    };
+    s.send(change(None, "first"), &[]).await;
+    let due = async || s.store.schedules(&s.partition, None).await.unwrap().entries;
+    assert_eq!(due().await, []);
+    s.advance(10);
+    assert_eq!(due().await, [("nightly".into(), b"first".to_vec().into())]);
+    for expected in [None, Some("first"), Some("first")] {
+        s.send(change(expected, "second"), &[job()]).await;
+    }
+    assert_eq!((s.stats().await.ready, due().await), (1, vec![]));
+}
