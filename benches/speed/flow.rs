@@ -6,7 +6,7 @@ use crate::{Bench, beside, percentile, target};
 use jobs::job;
 use rig::micros;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const COUNT: u64 = 200_000;
 
 #[job(key = _key, concurrency = 10)]

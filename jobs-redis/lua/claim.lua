@@ -4,7 +4,7 @@ local function fire_timers()
   local timers = call('ZRANGEBYSCORE', key.timers, '-inf', now, 'LIMIT', 0, BATCH_JOBS)
   call_all('ZREM', key.timers, timers)
   for _, timer in ipairs(timers) do
-    local kind, subject = string.sub(timer, 1, 1), string.sub(timer, 2)
+    local kind, subject = sub(timer, 1, 1), sub(timer, 2)
     if kind == 'e' then
       expire(fetch(subject))
     elseif kind == 'u' then
@@ -59,9 +59,9 @@ local function take(demand)
   local weigh = largest * demand.count > BATCH_BYTES
 
   local function wanted()
-    local most = math.min(demand.count - #taken, visits)
+    local most = min(demand.count - #taken, visits)
     if weigh then
-      return bytes > 0 and math.min(most, math.ceil(bytes / largest)) or 0
+      return bytes > 0 and min(most, math.ceil(bytes / largest)) or 0
     end
     return most
   end
@@ -71,8 +71,8 @@ local function take(demand)
     for i = 1, #ids do
       local id = ids[i]
       local job = jobs[id]
-      if job and job.key and were_ready then
-        dequeue_from_key(job)
+      if job and job.key then
+        dequeue_from_key(job, were_ready and 1 or 0)
       end
       if not job or gate(job) then
         n = n + 1
@@ -86,13 +86,13 @@ local function take(demand)
 
   for _, shelf in ipairs(demand.shelves) do
     local left = shelf.count
-    while math.min(left, wanted()) > 0 do
-      local ids = with_prefix(key.shelved, name_prefix(shelf.name), math.min(left, wanted()))
+    while min(left, wanted()) > 0 do
+      local ids = with_prefix(key.shelved, name_prefix(shelf.name), min(left, wanted()))
       left, visits = #ids > 0 and left - #ids or 0, visits - #ids
       for i, entry in ipairs(ids) do
-        local job = fetch(string.sub(entry, -16))
+        local job = fetch(sub(entry, -16))
         -- From the entry, so that it goes even if the record has been evicted.
-        job.shelf, job.turn = shelf.name, struct.unpack('>I6', entry, #entry - 21)
+        job.shelf, job.turn = shelf.name, struct_unpack('>I6', entry, #entry - 21)
         unshelve(job)
         ids[i] = job.id
       end
@@ -103,7 +103,7 @@ local function take(demand)
   local priority = 0
   while wanted() > 0 do
     release_stirred()
-    priority = math.min(priority, write_ready())
+    priority = min(priority, write_ready())
     if priority > 3 then
       break
     end

@@ -18,8 +18,8 @@ local body = call('HGET', key.bodies, job.id)
 return cmsgpack.pack({
   job = {
     state = state,
-    envelope = string.sub(body, STAMP + 1),
-    scheduled_for = #body >= STAMP and struct.unpack('>I6', body) or 0,
+    envelope = sub(body, STAMP + 1),
+    scheduled_for = #body >= STAMP and struct_unpack('>I6', body) or 0,
     due = due,
     ended = job.ended,
     failures = job.failures,

@@ -8,8 +8,11 @@
 -- ordered key belongs to, `hold` the end of a hold, and `log` the starts within the rate's window,
 -- which add up to `used`. A key with none of these is deleted.
 
+local KEY_STATE = '>c16i4i4i4I6I6i4Bc0Hc0'
+local UNLIMITED = math.huge
 local keys, parsed_limits = {}, {}
--- The keys that may have gained room, in order, and all that have changed.
+-- The keys that may have gained room, in order, and all that have changed. A key's `stirred` is 0 if
+-- it is in neither, 1 if it has changed, and 2 if it is in both.
 local stirred, changed_keys = {}, {}
 local releases_left = 2 * BATCH_JOBS
 local unlined = {}
@@ -17,7 +20,7 @@ local unlined = {}
 local function parse_limits(packed)
   local limits = parsed_limits[packed]
   if not limits then
-    local concurrency, rate, window, order, fair = struct.unpack('>I4I4I6BB', packed)
+    local concurrency, rate, window, order, fair = struct_unpack('>I4I4I6BB', packed)
     limits = {
       concurrency = concurrency > 0 and concurrency or nil,
       rate = rate > 0 and rate or nil,
@@ -50,14 +53,16 @@ end
 local function remember_key(name, state, override)
   local limits, waiting, queued, running, head, hold, timer, used, log = NO_LIMITS, 0, 0, 0, '', 0, 0, 0, ''
   if state then
-    limits, waiting, queued, running, head, hold, timer, used, log = cmsgpack.unpack(state)
+    limits, waiting, queued, running, hold, timer, used, head, log = struct_unpack(KEY_STATE, state)
   end
   local k = {
     name = name, limits = limits, waiting = waiting, queued = queued, running = running, head = head,
-    hold = hold, timer = timer, used = used, log = log, started = 0, override = override, rule = false,
-    stored = state, stirred = false,
+    hold = hold, timer = timer, used = used, log = log, started = 0, override = override,
+    rule = parsed_limits[limits], stored = state, stirred = 0, ahead = false,
   }
-  apply_limits(k)
+  if override or not k.rule then
+    apply_limits(k)
+  end
   keys[name] = k
   return k
 end
@@ -68,48 +73,55 @@ end
 
 -- Reads the keys of many jobs at once.
 local function read_keys(of_jobs)
-  local names, wanted = {}, {}
-  for _, job in ipairs(of_jobs) do
-    local name = job.key
-    if name and not keys[name] and not wanted[name] then
-      names[#names + 1], wanted[name] = name, true
+  local names, n = {}, 0
+  for i = 1, #of_jobs do
+    local name = of_jobs[i].key
+    if name and keys[name] == nil then
+      n = n + 1
+      names[n], keys[name] = name, false
     end
   end
-  if #names > 0 then
+  if n > 0 then
     local states = call('HMGET', key.keys, unpack(names))
     local overrides = call('EXISTS', key.overrides) == 1 and call('HMGET', key.overrides, unpack(names)) or {}
-    for i = 1, #names do
+    for i = 1, n do
       remember_key(names[i], states[i], overrides[i])
     end
   end
 end
 
 local function stir(k)
-  if not k.stirred then
-    k.stirred, stirred[#stirred + 1], changed_keys[k] = true, k, true
+  if k.stirred < 2 then
+    if k.stirred == 0 then
+      changed_keys[#changed_keys + 1] = k
+    end
+    k.stirred, stirred[#stirred + 1] = 2, k
   end
 end
 
 -- How many more starts the rate allows now. An entry of the log is a count and the time of the last
 -- of them, so it can only be forgotten late, never early.
 local function tokens(k)
+  if k.log == '' then
+    return (k.rule.rate or UNLIMITED) - k.used
+  end
   while k.log ~= '' do
-    local at, starts = struct.unpack('>I6I4', k.log)
+    local at, starts = struct_unpack('>I6I4', k.log)
     if at + k.rule.window >= now then
       break
     end
-    k.log, k.used = string.sub(k.log, 11), k.used - starts
+    k.log, k.used = sub(k.log, 11), k.used - starts
   end
-  return k.rule.rate and k.rule.rate - k.used or math.huge
+  return k.rule.rate and k.rule.rate - k.used or UNLIMITED
 end
 
 -- Starts that are close together share an entry, which bounds the log whatever the rate.
 local function log_starts(k)
   local slot, starts = math.ceil(k.rule.window / RATE_SLOTS), k.started
   if k.log ~= '' then
-    local at, earlier = struct.unpack('>I6I4', k.log, #k.log - 9)
+    local at, earlier = struct_unpack('>I6I4', k.log, #k.log - 9)
     if math.floor(at / slot) == math.floor(now / slot) then
-      k.log, starts = string.sub(k.log, 1, -11), starts + earlier
+      k.log, starts = sub(k.log, 1, -11), starts + earlier
     end
   end
   k.log = k.log .. struct.pack('>I6I4', now, starts)
@@ -122,7 +134,7 @@ local function room(k)
     return 0
   end
   local most = (rule.ordered or rule.fair) and 1 or KEY_QUEUED
-  return math.min(most, (rule.concurrency or math.huge) - k.running, tokens(k)) - k.queued
+  return min(most, (rule.concurrency or UNLIMITED) - k.running, tokens(k)) - k.queued
 end
 
 local function line_entry(job)
@@ -141,7 +153,7 @@ local function park(k, job)
     write_lines()
   end
   call('ZADD', key.lines, 0, line_entry(job))
-  k.waiting, k.ahead, k.cursor = k.waiting + 1, nil, nil
+  k.waiting, k.ahead = k.waiting + 1, false
   -- Its turn is the oldest in the line, which keeps its place as well as being the head does.
   if k.head == job.id then
     k.head = ''
@@ -158,7 +170,7 @@ end
 local function unpark(job)
   local k = key_named(job.key)
   call('ZREM', key.lines, line_entry(job))
-  k.waiting, k.ahead, k.cursor = k.waiting - 1, nil, nil
+  k.waiting, k.ahead = k.waiting - 1, false
   stir(k)
 end
 
@@ -170,38 +182,44 @@ local function release(k, id, in_front)
   make_ready(id, in_front)
 end
 
--- Takes the first entry of a line, of which `wanted` are about to be taken. A key that comes round
--- again in one script reads further ahead each time.
-local function next_in_line(k, wanted)
-  local entry = k.ahead and k.ahead[k.next]
-  if not entry then
-    local prefix = name_prefix(k.name)
-    local from = k.cursor and '(' .. k.cursor or '[' .. prefix
-    local limit = math.max(wanted, k.ahead and 4 * #k.ahead or 0)
-    k.ahead, k.next = call('ZRANGEBYLEX', key.lines, from, '(' .. prefix .. AFTER_ALL, 'LIMIT', 0, limit), 1
-    entry = k.ahead[1]
+-- Releases the first `wanted` jobs of a key's line. A key that comes round again in one script reads
+-- further ahead each time: `k.ahead` is the entries read, with the number taken at index 0.
+local function release_from_line(k, wanted)
+  local ahead, n = k.ahead, #unlined
+  for left = wanted, 1, -1 do
+    local entry = ahead and ahead[ahead[0] + 1]
+    if not entry then
+      local prefix = name_prefix(k.name)
+      local from, limit = '[' .. prefix, left
+      if ahead then
+        from, limit = '(' .. ahead[ahead[0]], math.max(left, 4 * ahead[0])
+      end
+      ahead = call('ZRANGEBYLEX', key.lines, from, '(' .. prefix .. AFTER_ALL, 'LIMIT', '0', limit == 1 and '1' or limit)
+      entry = ahead[1]
+      if not entry then
+        k.waiting, k.ahead = 0, false
+        return
+      end
+      ahead[0], k.ahead = 0, ahead
+    end
+    n = n + 1
+    ahead[0], unlined[n], k.waiting = ahead[0] + 1, entry, k.waiting - 1
+    release(k, sub(entry, -16))
   end
-  k.next, k.cursor, unlined[#unlined + 1] = k.next + 1, entry, entry
-  return entry
 end
 
 -- Releases what the stirred keys have room for. Past the script's allowance each releases one job,
 -- whose claim stirs it again.
 local function release_stirred()
-  for _, k in ipairs(stirred) do
-    k.stirred = false
-    local wanted = k.waiting > 0 and math.min(k.waiting, room(k), math.max(releases_left, 1)) or 0
-    for left = wanted, 1, -1 do
-      local entry = next_in_line(k, left)
-      if not entry then
-        k.waiting = 0
-        break
-      end
-      k.waiting, releases_left = k.waiting - 1, releases_left - 1
-      release(k, string.sub(entry, -16))
+  for i = 1, #stirred do
+    local k = stirred[i]
+    k.stirred, stirred[i] = 1, nil
+    local wanted = k.waiting > 0 and min(k.waiting, room(k), releases_left > 1 and releases_left or 1) or 0
+    if wanted > 0 then
+      releases_left = releases_left - wanted
+      release_from_line(k, wanted)
     end
   end
-  stirred = {}
 end
 
 -- Admit: a keyed job is due. The newest job's limits are the key's.
@@ -224,20 +242,19 @@ local function offer_to_key(job, in_front)
   stir(k)
 end
 
--- A keyed job has left the ready list.
-local function dequeue_from_key(job)
-  local k = key_named(job.key)
-  k.queued = k.queued - 1
+-- A keyed job has left the ready list, or with `count` 0 a shelf.
+local function dequeue_from_key(job, count)
+  local k = keys[job.key] or key_named(job.key)
+  k.queued = k.queued - count
   stir(k)
 end
 
--- Gate: takes a permit for the job, or parks it.
+-- Gate: takes a permit for the job, or parks it. It has been dequeued.
 local function start_under_key(job)
-  local k = key_named(job.key)
+  local k = keys[job.key]
   local rule = k.rule
-  stir(k)
   local out_of_turn = rule.ordered and (k.running > 0 or (k.head ~= '' and k.head ~= job.id))
-  if out_of_turn or k.hold > now or k.running >= (rule.concurrency or math.huge) or tokens(k) <= 0 then
+  if out_of_turn or k.hold > now or k.running >= (rule.concurrency or UNLIMITED) or (rule.rate and tokens(k) <= 0) then
     park(k, job)
     return false
   end
@@ -251,11 +268,13 @@ local function start_under_key(job)
   return true
 end
 
--- A keyed job has stopped running, in whatever way.
-local function stop_under_key(job)
-  local k = key_named(job.key)
-  k.running = k.running - 1
-  stir(k)
+-- A job has left its claim, in whatever way.
+local function step_off(job)
+  if job.key then
+    local k = keys[job.key] or key_named(job.key)
+    k.running = k.running - 1
+    stir(k)
+  end
 end
 
 local function hold_key(job, until_time)
@@ -266,7 +285,7 @@ end
 
 -- Leave: an ordered key moves on from this job.
 local function leave_key(job)
-  local k = key_named(job.key)
+  local k = keys[job.key] or key_named(job.key)
   if k.head == job.id then
     k.head = ''
     stir(k)
@@ -280,34 +299,37 @@ local function key_timer(k, busy)
   elseif k.log == '' then
     return 0
   elseif k.waiting > 0 and tokens(k) <= k.queued then
-    return struct.unpack('>I6', k.log) + k.rule.window + 1
+    return struct_unpack('>I6', k.log) + k.rule.window + 1
   end
-  return busy and 0 or struct.unpack('>I6', k.log, #k.log - 9) + k.rule.window + 1
+  return busy and 0 or struct_unpack('>I6', k.log, #k.log - 9) + k.rule.window + 1
 end
 
 local function write_keys()
   release_stirred()
   write_lines()
-  local states, idle, timers, untimed = {}, {}, {}, {}
-  for k in pairs(changed_keys) do
-    tokens(k)
-    if k.started > 0 then
-      log_starts(k)
+  local states, n, idle, timers, untimed = {}, 0, {}, {}, {}
+  for _, k in ipairs(changed_keys) do
+    local name = k.name
+    local busy, timer = k.waiting > 0 or k.queued > 0 or k.running > 0 or k.head ~= '', 0
+    if k.used > 0 or k.hold > now then
+      tokens(k)
+      if k.started > 0 then
+        log_starts(k)
+      end
+      timer = key_timer(k, busy)
     end
-    local busy = k.waiting > 0 or k.queued > 0 or k.running > 0 or k.head ~= ''
-    local timer = key_timer(k, busy)
     if timer > 0 and timer ~= k.timer then
       timers[#timers + 1] = timer
-      timers[#timers + 1] = 'k' .. k.name
+      timers[#timers + 1] = 'k' .. name
     elseif timer ~= k.timer then
-      untimed[#untimed + 1] = 'k' .. k.name
+      untimed[#untimed + 1] = 'k' .. name
     end
     if busy or timer > 0 then
-      states[#states + 1] = k.name
-      states[#states + 1] =
-        cmsgpack.pack(k.limits, k.waiting, k.queued, k.running, k.head, k.hold, timer, k.used, k.log)
+      n = n + 2
+      states[n - 1], states[n] = name, struct.pack(
+        KEY_STATE, k.limits, k.waiting, k.queued, k.running, k.hold, timer, k.used, #k.head, k.head, #k.log, k.log)
     elseif k.stored then
-      idle[#idle + 1] = k.name
+      idle[#idle + 1] = name
     end
   end
   call_all('HSET', key.keys, states)

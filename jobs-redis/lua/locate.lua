@@ -24,5 +24,5 @@ local function locate(job, cursor)
   if #page < CLAIMS_PER_PAGE then
     return 'ready'
   end
-  return nil, string.sub(page[#page], 1, CLAIM_NAME)
+  return nil, sub(page[#page], 1, CLAIM_NAME)
 end

@@ -6,7 +6,7 @@ local function outlook()
   return {
     now = now,
     ready = open and call('EXISTS', key.critical, key.high, key.normal, key.low) > 0,
-    next_due = job and timer and math.min(job, timer) or job or timer,
+    next_due = job and timer and min(job, timer) or job or timer,
     next_tick = first_score(key.ticks),
     shelves = open and call('HRANDFIELD', key.shelves, SHELVES_SHOWN) or {},
     cancels = (meta.cancels or 0) > 0 and call('SRANDMEMBER', key.cancels, CANCELS_SHOWN) or {},

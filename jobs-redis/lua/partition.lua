@@ -7,7 +7,7 @@
 -- can be refused is refused before the first write. And a full server checks only a script's first
 -- write, so a script that must work there begins with `begin_draining`.
 
-local call = redis.call
+local call, byte, sub, struct_unpack, min = redis.call, string.byte, string.sub, struct.unpack, math.min
 local request = cmsgpack.unpack(ARGV[1])
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -57,7 +57,7 @@ end
 -- One command for any number of arguments, or pairs of them: `unpack` takes under 8,000.
 local function call_all(command, target, values)
   for first = 1, #values, 4000 do
-    call(command, target, unpack(values, first, math.min(first + 3999, #values)))
+    call(command, target, unpack(values, first, min(first + 3999, #values)))
   end
 end
 
@@ -76,7 +76,7 @@ local function split_ids(packed, first)
   local ids, n = {}, 0
   for at = first or 1, #packed, 16 do
     n = n + 1
-    ids[n] = string.sub(packed, at, at + 15)
+    ids[n] = sub(packed, at, at + 15)
   end
   return ids
 end
@@ -94,7 +94,7 @@ end
 local READY = { [0] = key.critical, key.high, key.normal, key.low }
 
 local function priority_of(id)
-  return string.byte(id, 16) % 4
+  return byte(id, 16) % 4
 end
 
 -- `now` is rounded down, so a delay counts from the next millisecond.

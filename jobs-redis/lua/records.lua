@@ -3,25 +3,55 @@
 -- A job with rules or a history has a record: in `records`, or in `endings` once it has ended. Here
 -- a job is a table of its record's fields, with `id`.
 
+-- Assigning nil to a field that is absent makes Lua grow the table, so hot paths test first.
+
 local jobs, unsaved = {}, {}
 local to_front, to_back = {}, {}
 -- Whether a sleeping worker should hear of what this script did.
 local news = false
 
+-- A record is a MessagePack map, unless it has only a key, limits and a turn. Then it is a zero byte
+-- and those three, which is far quicker to read.
 local function remember(id, record)
-  local job = record and cmsgpack.unpack(record) or {}
-  job.id, jobs[id] = id, job
+  local job
+  if not record then
+    job = { id = id }
+  elseif byte(record) == 0 then
+    local turn, limits = struct_unpack('>xI6c16', record)
+    job = { id = id, key = sub(record, 24), limits = limits, turn = turn }
+  else
+    job = cmsgpack.unpack(record)
+    job.id = id
+  end
+  jobs[id] = job
   return job
+end
+
+-- Returns nothing for a job that needs no record.
+local function pack_record(job)
+  local fields = 0
+  for _ in pairs(job) do
+    fields = fields + 1
+  end
+  if fields == 4 and job.key and job.turn then
+    return struct.pack('>xI6', job.turn) .. job.limits .. job.key
+  end
+  local id = job.id
+  job.id = nil
+  local record = fields > 1 and cmsgpack.pack(job)
+  job.id = id
+  return record
 end
 
 -- Reads the records of those ids that have one into `jobs`, and returns the jobs that are new there.
 local function read_records(ids)
-  local found = {}
+  local found, n = {}, 0
   if #ids > 0 and call('EXISTS', key.records) == 1 then
     local records = call('HMGET', key.records, unpack(ids))
     for i = 1, #ids do
       if records[i] and not jobs[ids[i]] then
-        found[#found + 1] = remember(ids[i], records[i])
+        n = n + 1
+        found[n] = remember(ids[i], records[i])
       end
     end
   end
@@ -42,18 +72,12 @@ local function save(job)
   unsaved[job.id] = job
 end
 
-local function pack_record(job)
-  local id = job.id
-  job.id = nil
-  local record = next(job) and cmsgpack.pack(job)
-  job.id = id
-  return record
-end
-
 local stale_records = {}
 
 local function drop_record(job)
-  unsaved[job.id] = nil
+  if unsaved[job.id] then
+    unsaved[job.id] = nil
+  end
   stale_records[#stale_records + 1] = job.id
 end
 
@@ -92,11 +116,11 @@ local function write_ready()
       reversed[i] = ids[#ids + 1 - i]
     end
     call_all('LPUSH', READY[priority], reversed)
-    first, to_front[priority] = math.min(first, priority), nil
+    first, to_front[priority] = min(first, priority), nil
   end
   for priority, ids in pairs(to_back) do
     call_all('RPUSH', READY[priority], ids)
-    first, to_back[priority] = math.min(first, priority), nil
+    first, to_back[priority] = min(first, priority), nil
   end
   return first
 end

@@ -96,8 +96,8 @@ end
 -- Takes `done` and the ids of `others` out of `held`, all packed. Returns those of each that were
 -- there, and what is left.
 local function take_out(held, done, others)
-  if #others == 0 and string.sub(held, 1, #done) == done then
-    return split_ids(done), others, string.sub(held, #done + 1)
+  if #others == 0 and sub(held, 1, #done) == done then
+    return split_ids(done), others, sub(held, #done + 1)
   end
   local ids, holds = split_ids(held), {}
   for i = 1, #ids do
@@ -122,7 +122,7 @@ local function settle(settlement)
   if not entry then
     return
   end
-  local held = string.sub(entry, #claim + 1)
+  local held = sub(entry, #claim + 1)
   local done, others, rest = take_out(held, settlement.done, settlement.outcomes)
   call('ZREM', key.held, entry)
   if #rest > 0 then

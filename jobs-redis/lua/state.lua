@@ -67,7 +67,7 @@ local function withdraw(job)
     call('HINCRBY', key.tombstones, job.id, 1)
     count('tombstones', 1)
     if job.key then
-      dequeue_from_key(job)
+      dequeue_from_key(job, 1)
     end
   end
 end
@@ -80,6 +80,11 @@ local function note_error(job, message)
   end
   job.errors = errors
   save(job)
+end
+
+-- A dead job can keep its ordered key, and its turn, until it is retried or removed.
+local function blocks_its_key(job, state)
+  return state == 'dead' and job.key and parse_limits(job.limits).blocks
 end
 
 -- Every way out of the live states passes through here, once the job is out of its place. `state` is
@@ -100,14 +105,9 @@ local function leave(job, state)
       call('HDEL', key.uniques, job.unique)
     end
   end
-  -- A dead job can keep its ordered key, and its turn, until it is retried or removed.
-  if not (job.key and state == 'dead' and parse_limits(job.limits).blocks) then
-    job.turn = nil
-    if job.key then
-      leave_key(job)
-    end
+  if job.key and not blocks_its_key(job, state) then
+    leave_key(job)
   end
-  job.expires, job.cancel, job.watch, job.unique_until = nil, nil, nil, nil
 end
 
 -- Ends a job that is out of its place, and keeps nothing.
@@ -118,7 +118,8 @@ end
 
 local function finish(job, state, keep)
   leave(job, state)
-  job.state, job.ended = state, now
+  job.state, job.ended, job.turn = state, now, blocks_its_key(job, state) and job.turn or nil
+  job.expires, job.cancel, job.watch, job.unique_until = nil, nil, nil, nil
   call('HSET', key.endings, job.id, pack_record(job))
   if state == 'dead' then
     call('ZADD', key.dead, now, job.id)
@@ -162,13 +163,6 @@ local function gate(job)
   return true
 end
 
--- A job has left its claim.
-local function step_off(job)
-  if job.key then
-    stop_under_key(job)
-  end
-end
-
 -- Whether a job that has stepped off unfinished may go on. If it was cancelled meanwhile, it ends.
 local function goes_on(job)
   if job.cancel then
@@ -207,7 +201,7 @@ end
 
 -- Drops up to `limit` dead and as many finished jobs that are past retention.
 local function prune(limit)
-  local dead, finished = math.min(limit, overdue_dead()), math.min(limit, overdue_finished())
+  local dead, finished = min(limit, overdue_dead()), min(limit, overdue_finished())
   if dead > 0 then
     forget(key.dead, call('ZRANGE', key.dead, 0, dead - 1))
     losses.dropped = losses.dropped + dead

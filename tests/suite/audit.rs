@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 type Bytes = Vec<u8>;
 type Hash = BTreeMap<Bytes, Bytes>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Record {
     state: Option<State>,
     shelf: Option<String>,
@@ -20,8 +20,14 @@ struct Record {
     cancel: Option<bool>,
 }
 
-/// Limits, waiting, queued, running, head, hold, timer, used and log.
-type KeyState = (ByteBuf, i64, i64, i64, ByteBuf, u64, u64, i64, ByteBuf);
+impl Record {
+    fn decode(raw: &[u8]) -> Self {
+        match raw {
+            [0, ..] => Self { key: Some(raw[23..].to_vec().into()), ..Self::default() },
+            _ => rmp_serde::from_slice(raw).unwrap(),
+        }
+    }
+}
 
 const HASHES: &[&str] = &[
     "meta",
@@ -76,7 +82,7 @@ impl Snapshot {
     fn records(&self, name: &str) -> BTreeMap<Uid, Record> {
         self.hash(name)
             .iter()
-            .map(|(id, raw)| (uid(id), rmp_serde::from_slice(raw).unwrap()))
+            .map(|(id, raw)| (uid(id), Record::decode(raw)))
             .collect()
     }
 }
@@ -196,11 +202,12 @@ fn audit_rules(keys: &Snapshot, records: &BTreeMap<Uid, Record>, states: &BTreeM
         }
     }
     for (name, state) in keys.hash("keys") {
-        let (_, waiting, queued, running, head, _, timer, ..): KeyState =
-            rmp_serde::from_slice(&[&[0x99], &state[..]].concat()).unwrap();
+        let number = |at: usize, width| state[at..][..width].iter().fold(0, |n, &byte| n << 8 | i64::from(byte));
+        let ([waiting, queued, running], timer) = ([16, 20, 24].map(|at| number(at, 4)), number(34, 6));
+        let head = &state[45..][..state[44].into()];
         assert_eq!([waiting, queued, running], counts.remove(&name).unwrap_or_default());
         assert_eq!(has_timer(b"k", &name), timer > 0);
-        assert!(head.is_empty() || states.contains_key(&uid(&head)), "a key's head is gone");
+        assert!(head.is_empty() || states.contains_key(&uid(head)), "a key's head is gone");
         let will_be_stirred = queued + running > 0 || !head.is_empty() || timer > 0;
         assert!(
             will_be_stirred,

@@ -141,9 +141,8 @@ impl Shard {
 
     fn consider(&mut self, ids: Vec<Uid>, taking: &mut Taking) {
         for id in ids {
-            if self.job(id).place == Place::Ready {
-                self.dequeue_from_key(id);
-            }
+            let was_ready = self.job(id).place == Place::Ready;
+            self.dequeue_from_key(id, was_ready.into());
             if !self.gate(id) {
                 continue;
             }

@@ -151,9 +151,9 @@ impl Shard {
         }
     }
 
-    pub(super) fn dequeue_from_key(&mut self, id: Uid) {
+    pub(super) fn dequeue_from_key(&mut self, id: Uid, count: u32) {
         if let Some(key) = self.key_of(id) {
-            key.queued -= 1;
+            key.queued -= count;
         }
     }
 

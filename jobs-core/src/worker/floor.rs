@@ -198,17 +198,21 @@ type Ended = (usize, Task, Option<Outcome>, Duration);
 
 fn next(shared: &Shared, ended: Option<Ended>) -> Option<(usize, Task)> {
     let mut floor = shared.floor.lock();
-    let mut tell = false;
+    let mut first_outcome = false;
     if let Some((slot, task, outcome, took)) = ended {
-        // Otherwise the dispatcher has been told, and will be back when a lane is free.
-        tell = !floor.has_unsettled(task.claim.post) || floor.backlog.is_empty();
+        first_outcome = !floor.has_unsettled(task.claim.post);
         floor.running.remove(slot);
         floor.release(task, outcome);
         floor.totals = (floor.totals.0 + 1, floor.totals.1 + took);
     }
     let next = floor.backlog.pop_front();
-    let next =
-        next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
+    let next = next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
+    // While jobs that have slots are starting, their outcomes may as well go together. After the
+    // first outcome the dispatcher has been told, and is back when a lane is free.
+    let tell = match floor.backlog.is_empty() {
+        true => floor.unsettled.iter().any(|outcomes| !outcomes.is_empty()),
+        false => first_outcome && floor.load() >= shared.concurrency,
+    };
     floor.runners -= usize::from(next.is_none());
     drop(floor);
     if tell {

@@ -56,7 +56,7 @@ async fn work(ledger: &Ledger, ctx: &Context, job: u64, not_before: u64) -> Done
     ledger.note(start, job, ctx.attempt());
     // Some take long enough that every worker has jobs in hand when a fault strikes it.
     match (kind(job), job % 50) {
-        (Kind::Chore, 0) => sleep(Duration::from_millis(300)).await,
+        (Kind::Chore, 0 | 20 | 40) => sleep(Duration::from_millis(300)).await,
         (Kind::Chore, 10..) => {}
         _ => sleep(Duration::from_millis(5)).await,
     }
@@ -104,7 +104,7 @@ pub async fn play(role: &str) -> anyhow::Result<()> {
             &[("key.held, claim, 1)[1]", "key.held, claim, 1)[1] or claim .. settlement.done")]
         }
         "recovery" => &[("put_back(job)", "")],
-        "limits" => &[("(rule.concurrency or math.huge)", "math.huge")],
+        "limits" => &[("(rule.concurrency or UNLIMITED)", "UNLIMITED")],
         _ => &[],
     };
     let url = env::var("CHAOS_URL")?;
