@@ -66,15 +66,19 @@ local function take(demand)
     return most
   end
 
-  local function consider(ids, were_ready)
+  -- `names` and `records` are those of a lazy load, for ids that come from a ready list.
+  local function consider(ids, names, records)
     local n = #taken
     for i = 1, #ids do
       local id = ids[i]
-      local job = jobs[id]
-      if job and job.key then
-        dequeue_from_key(job, were_ready and 1 or 0)
+      local job, passes = jobs[id], true
+      if job then
+        passes = gate(job, names ~= nil)
+      elseif names[i] and not start_under_key(keys[names[i]], id, true) then
+        passes = false
+        park(keys[names[i]], remember(id, records[i]))
       end
-      if not job or gate(job) then
+      if passes then
         n = n + 1
         taken[n] = id
         if weigh then
@@ -115,8 +119,7 @@ local function take(demand)
     if #ids > 0 then
       visits = visits - #ids
       ids = without_tombstones(ids)
-      load(ids)
-      consider(ids, true)
+      consider(ids, load(ids, true))
     end
   end
   return taken
@@ -129,7 +132,7 @@ local function without_dangling(ids, bodies)
     if bodies[i] then
       kept_ids[#kept_ids + 1], kept_bodies[#kept_bodies + 1] = id, bodies[i]
     else
-      step_off(loaded(id))
+      step_off(fetch(id))
       erase(jobs[id])
       losses.dangling[#losses.dangling + 1] = id
     end

@@ -28,11 +28,12 @@ local function is_full()
   return most > 0 and call('HLEN', key.bodies) - call('ZCARD', key.dead) - call('ZCARD', key.finished) >= most
 end
 
-local new_jobs, exceptions = {}, {}
+local new_jobs, names, exceptions = {}, {}, {}
 for i = 1, total do
   new_jobs[i] = special[i] or { delay = 0 }
+  names[i] = new_jobs[i].key or false
 end
-read_keys(new_jobs)
+read_keys(names)
 for i, new in ipairs(new_jobs) do
   if not relay or relay.numbers[i] > delivered then
     new.id, new.envelope = ARGV[2 * i], ARGV[2 * i + 1]

@@ -71,11 +71,11 @@ local function key_named(name)
   return keys[name] or remember_key(name, call('HGET', key.keys, name), call('HGET', key.overrides, name))
 end
 
--- Reads the keys of many jobs at once.
-local function read_keys(of_jobs)
+-- Reads many keys at once. The list may have repeats, and `false`.
+local function read_keys(wanted)
   local names, n = {}, 0
-  for i = 1, #of_jobs do
-    local name = of_jobs[i].key
+  for i = 1, #wanted do
+    local name = wanted[i]
     if name and keys[name] == nil then
       n = n + 1
       names[n], keys[name] = name, false
@@ -242,37 +242,45 @@ local function offer_to_key(job, in_front)
   stir(k)
 end
 
--- A keyed job has left the ready list, or with `count` 0 a shelf.
-local function dequeue_from_key(job, count)
-  local k = keys[job.key] or key_named(job.key)
-  k.queued = k.queued - count
-  stir(k)
-end
-
--- Gate: takes a permit for the job, or parks it. It has been dequeued.
-local function start_under_key(job)
-  local k = keys[job.key]
+-- Gate: takes a permit for a job that has left the ready list, or else a shelf. If this fails, the
+-- caller parks the job.
+local function start_under_key(k, id, was_ready)
   local rule = k.rule
-  local out_of_turn = rule.ordered and (k.running > 0 or (k.head ~= '' and k.head ~= job.id))
-  if out_of_turn or k.hold > now or k.running >= (rule.concurrency or UNLIMITED) or (rule.rate and tokens(k) <= 0) then
-    park(k, job)
+  if was_ready then
+    k.queued = k.queued - 1
+  end
+  if k.stirred < 2 then
+    stir(k)
+  end
+  if k.hold > now or k.running >= (rule.concurrency or UNLIMITED) then
     return false
+  elseif rule.ordered and (k.running > 0 or (k.head ~= '' and k.head ~= id)) then
+    return false
+  elseif rule.rate then
+    -- The log is consulted only when it matters. Forgetting old starts can only add tokens.
+    if k.used >= rule.rate and tokens(k) <= 0 then
+      return false
+    end
+    k.used, k.started = k.used + 1, k.started + 1
   end
   k.running = k.running + 1
   if rule.ordered then
-    k.head = job.id
-  end
-  if rule.rate then
-    k.used, k.started = k.used + 1, k.started + 1
+    k.head = id
   end
   return true
 end
 
--- A job has left its claim, in whatever way.
-local function step_off(job)
-  if job.key then
-    local k = keys[job.key] or key_named(job.key)
-    k.running = k.running - 1
+-- A keyed job has left the ready list, and will not start.
+local function dequeue_from_key(job)
+  local k = key_named(job.key)
+  k.queued = k.queued - 1
+  stir(k)
+end
+
+-- A job of the key has left its claim, in whatever way.
+local function stop_under_key(k)
+  k.running = k.running - 1
+  if k.stirred < 2 then
     stir(k)
   end
 end
@@ -284,9 +292,8 @@ local function hold_key(job, until_time)
 end
 
 -- Leave: an ordered key moves on from this job.
-local function leave_key(job)
-  local k = keys[job.key] or key_named(job.key)
-  if k.head == job.id then
+local function leave_key(k, id)
+  if k.head == id then
     k.head = ''
     stir(k)
   end

@@ -3,8 +3,6 @@
 -- A job with rules or a history has a record: in `records`, or in `endings` once it has ended. Here
 -- a job is a table of its record's fields, with `id`.
 
--- Assigning nil to a field that is absent makes Lua grow the table, so hot paths test first.
-
 local jobs, unsaved = {}, {}
 local to_front, to_back = {}, {}
 -- Whether a sleeping worker should hear of what this script did.
@@ -43,19 +41,26 @@ local function pack_record(job)
   return record
 end
 
--- Reads the records of those ids that have one into `jobs`, and returns the jobs that are new there.
-local function read_records(ids)
-  local found, n = {}, 0
-  if #ids > 0 and call('EXISTS', key.records) == 1 then
-    local records = call('HMGET', key.records, unpack(ids))
-    for i = 1, #ids do
-      if records[i] and not jobs[ids[i]] then
-        n = n + 1
-        found[n] = remember(ids[i], records[i])
-      end
+-- Reads the records of those ids that have one into `jobs`, and returns the name of each one's key,
+-- by index. With `lazily`, a job that has a key and nothing else is left out of `jobs`, since the
+-- name is all that most of them need. Its record is then returned too, by the same index.
+local function read_records(ids, lazily)
+  local names = {}
+  if #ids == 0 or call('EXISTS', key.records) == 0 then
+    return names
+  end
+  local records = call('HMGET', key.records, unpack(ids))
+  for i = 1, #ids do
+    local record, job = records[i], jobs[ids[i]]
+    if job or not record then
+      names[i] = job and job.key or false
+    elseif lazily and byte(record) == 0 then
+      names[i] = sub(record, 24)
+    else
+      names[i] = remember(ids[i], record).key or false
     end
   end
-  return found
+  return names, records
 end
 
 -- An unfinished job whose record, if it has one, has been read.
@@ -75,9 +80,7 @@ end
 local stale_records = {}
 
 local function drop_record(job)
-  if unsaved[job.id] then
-    unsaved[job.id] = nil
-  end
+  unsaved[job.id] = nil
   stale_records[#stale_records + 1] = job.id
 end
 

@@ -6,13 +6,19 @@
 local function succeed_plainly(ids)
   call_all('HDEL', key.bodies, ids)
   count('succeeded', #ids)
-  load(ids)
+  local names, records = load(ids, true)
   for i = 1, #ids do
     local job = jobs[ids[i]]
     if job then
       step_off(job)
       leave(job, 'succeeded')
+    elseif names[i] then
+      stop_under_key(keys[names[i]])
+      leave_key(keys[names[i]], ids[i])
     end
+  end
+  if records and #changed_keys > 0 then
+    call_all('HDEL', key.records, ids)
   end
 end
 

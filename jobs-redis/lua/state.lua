@@ -13,8 +13,10 @@ local losses = { dangling = {}, dropped = 0 }
 local newly_ended = 0
 
 -- Reads what is known of these jobs and their keys. Plain jobs cost nothing here.
-local function load(ids)
-  read_keys(read_records(ids))
+local function load(ids, lazily)
+  local names, records = read_records(ids, lazily)
+  read_keys(names)
+  return names, records
 end
 
 -- A job that is due joins the queue.
@@ -67,7 +69,7 @@ local function withdraw(job)
     call('HINCRBY', key.tombstones, job.id, 1)
     count('tombstones', 1)
     if job.key then
-      dequeue_from_key(job, 1)
+      dequeue_from_key(job)
     end
   end
 end
@@ -106,7 +108,7 @@ local function leave(job, state)
     end
   end
   if job.key and not blocks_its_key(job, state) then
-    leave_key(job)
+    leave_key(key_named(job.key), job.id)
   end
 end
 
@@ -147,20 +149,31 @@ local function expire(job)
 end
 
 -- The last check before a job with a record runs. One that fails it has been put elsewhere.
-local function gate(job)
+local function gate(job, was_ready)
   if job.watch then
     job.watch = nil
     save(job)
   end
   if job.expires and job.expires <= now then
+    if job.key and was_ready then
+      dequeue_from_key(job)
+    end
     cancel(job, 'expired')
     return false
-  elseif job.key and not start_under_key(job) then
+  elseif job.key and not start_under_key(key_named(job.key), job.id, was_ready) then
+    park(keys[job.key], job)
     return false
   elseif job.expires then
     call('ZREM', key.timers, 'e' .. job.id)
   end
   return true
+end
+
+-- A job has left its claim.
+local function step_off(job)
+  if job.key then
+    stop_under_key(key_named(job.key))
+  end
 end
 
 -- Whether a job that has stepped off unfinished may go on. If it was cancelled meanwhile, it ends.
@@ -178,7 +191,7 @@ local function forget(index, ids)
   if index == key.dead and call('EXISTS', key.keys) == 1 then
     for _, id in ipairs(ids) do
       if fetch(id).key then
-        leave_key(jobs[id])
+        leave_key(key_named(jobs[id].key), id)
       end
     end
   end

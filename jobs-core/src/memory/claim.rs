@@ -141,8 +141,9 @@ impl Shard {
 
     fn consider(&mut self, ids: Vec<Uid>, taking: &mut Taking) {
         for id in ids {
-            let was_ready = self.job(id).place == Place::Ready;
-            self.dequeue_from_key(id, was_ready.into());
+            if self.job(id).place == Place::Ready {
+                self.dequeue_from_key(id);
+            }
             if !self.gate(id) {
                 continue;
             }

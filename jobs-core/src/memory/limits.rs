@@ -151,9 +151,9 @@ impl Shard {
         }
     }
 
-    pub(super) fn dequeue_from_key(&mut self, id: Uid, count: u32) {
+    pub(super) fn dequeue_from_key(&mut self, id: Uid) {
         if let Some(key) = self.key_of(id) {
-            key.queued -= count;
+            key.queued -= 1;
         }
     }
 

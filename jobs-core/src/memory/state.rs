@@ -206,7 +206,7 @@ impl Shard {
             Place::Parked => self.unpark(id),
             _ => {
                 *self.tombstones.entry(id).or_default() += 1;
-                self.dequeue_from_key(id, 1);
+                self.dequeue_from_key(id);
             }
         }
     }
