@@ -26,7 +26,8 @@ async fn poll_supplier() -> jobs::Result {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let client = jobs::connect("memory://").await?;
-    let worker = tokio::spawn(Worker::new(client.clone()).run_until(sleep(Duration::from_millis(500))));
+    let worker =
+        tokio::spawn(Worker::new(client.clone()).run_until(sleep(Duration::from_millis(500))));
 
     let id = render(1).enqueue().await?.id().to_string();
     let reminder = remind(7).enqueue_in(Duration::from_hours(24)).await?;

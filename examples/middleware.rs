@@ -25,7 +25,11 @@ async fn main() -> anyhow::Result<()> {
     TENANT.scope("acme".into(), jobs::enqueue_all([1, 2].map(export))).await?;
 
     let worker = Worker::new(client)
-        .around(|ctx, next| TENANT.scope(ctx.header("tenant").unwrap_or("nobody").into(), next.run()))
-        .on_dead(|death| async move { println!("{} died: {}", death.handle().id(), death.error()) });
+        .around(|ctx, next| {
+            TENANT.scope(ctx.header("tenant").unwrap_or("nobody").into(), next.run())
+        })
+        .on_dead(
+            |death| async move { println!("{} died: {}", death.handle().id(), death.error()) },
+        );
     Ok(worker.run_until(tokio::time::sleep(Duration::from_millis(200))).await?)
 }

@@ -70,3 +70,22 @@ macro_rules! main {
         }
     };
 }
+
+/// The manual's code is compiled and run with the doc tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($page:ident: $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            mod $page {}
+        )*};
+    }
+    pages! {
+        flow_control: "../docs/flow-control.md",
+        guarantees: "../docs/guarantees.md",
+        middleware: "../docs/middleware.md",
+        redis: "../docs/redis.md",
+        schedules: "../docs/schedules.md",
+        workers: "../docs/workers.md",
+    }
+}

@@ -3,6 +3,11 @@
 local function fire_timers()
   local timers = call('ZRANGEBYSCORE', key.timers, '-inf', now, 'LIMIT', 0, BATCH_JOBS)
   call_all('ZREM', key.timers, timers)
+  local names = {}
+  for i, timer in ipairs(timers) do
+    names[i] = sub(timer, 1, 1) == 'k' and sub(timer, 2)
+  end
+  read_keys(names)
   for _, timer in ipairs(timers) do
     local kind, subject = sub(timer, 1, 1), sub(timer, 2)
     if kind == 'e' then
@@ -10,7 +15,7 @@ local function fire_timers()
     elseif kind == 'u' then
       call('HDEL', key.uniques, subject)
     else
-      key_named(subject).timer = 0
+      keys[subject].timer = 0
       stir(keys[subject])
     end
   end

@@ -80,10 +80,7 @@ impl Snapshot {
     }
 
     fn records(&self, name: &str) -> BTreeMap<Uid, Record> {
-        self.hash(name)
-            .iter()
-            .map(|(id, raw)| (uid(id), Record::decode(raw)))
-            .collect()
+        self.hash(name).iter().map(|(id, raw)| (uid(id), Record::decode(raw))).collect()
     }
 }
 
@@ -202,8 +199,11 @@ fn audit_rules(keys: &Snapshot, records: &BTreeMap<Uid, Record>, states: &BTreeM
         }
     }
     for (name, state) in keys.hash("keys") {
-        let number = |at: usize, width| state[at..][..width].iter().fold(0, |n, &byte| n << 8 | i64::from(byte));
-        let ([waiting, queued, running], timer) = ([16, 20, 24].map(|at| number(at, 4)), number(34, 6));
+        let number = |at: usize, width| {
+            state[at..][..width].iter().fold(0, |n, &byte| n << 8 | i64::from(byte))
+        };
+        let ([waiting, queued, running], timer) =
+            ([16, 20, 24].map(|at| number(at, 4)), number(34, 6));
         let head = &state[45..][..state[44].into()];
         assert_eq!([waiting, queued, running], counts.remove(&name).unwrap_or_default());
         assert_eq!(has_timer(b"k", &name), timer > 0);

@@ -37,7 +37,12 @@ pub fn job() -> NewJob {
 }
 
 pub fn job_of(priority: Priority) -> NewJob {
-    NewJob { id: Uid::for_job(priority), envelope: b"\xff\x00 any bytes".into(), due: Due::In(0), rules: None }
+    NewJob {
+        id: Uid::for_job(priority),
+        envelope: b"\xff\x00 any bytes".into(),
+        due: Due::In(0),
+        rules: None,
+    }
 }
 
 pub fn retry(delay: Millis) -> Outcome {

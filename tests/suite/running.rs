@@ -366,7 +366,9 @@ async fn a_default_worker_serves_every_named_queue_and_needs_all_that_is_borrowe
         start(app.bare_worker().provide_arc::<dyn Mailer>(Arc::new("example.org".to_string())));
     mail("ada".into()).enqueue().await.unwrap();
     fill("vip", 1).await;
-    until!(["ada@example.org", "vip"].iter().all(|line| app.log.lines().contains(&line.to_string())));
+    until!(
+        ["ada@example.org", "vip"].iter().all(|line| app.log.lines().contains(&line.to_string()))
+    );
 }
 
 #[tokio::test]

@@ -206,7 +206,8 @@ fn next(shared: &Shared, ended: Option<Ended>) -> Option<(usize, Task)> {
         floor.totals = (floor.totals.0 + 1, floor.totals.1 + took);
     }
     let next = floor.backlog.pop_front();
-    let next = next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
+    let next =
+        next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
     // While jobs that have slots are starting, their outcomes may as well go together. After the
     // first outcome the dispatcher has been told, and is back when a lane is free.
     let tell = match floor.backlog.is_empty() {
