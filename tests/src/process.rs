@@ -1,6 +1,7 @@
 //! A child process, with its output in a file.
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use tempfile::NamedTempFile;
@@ -54,8 +55,10 @@ impl Process {
         self.signal(Signal::SIGINT);
     }
 
+    /// Returns once all its threads have stopped, which the signal alone does not wait for.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
+        waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED)).expect("the child is ours");
     }
 
     pub fn thaw(&self) {
@@ -72,8 +75,12 @@ impl Process {
             .expect("ps prints a number")
     }
 
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
     fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).expect("the child is ours");
+        kill(self.pid(), signal).expect("the child is ours");
     }
 }
 
