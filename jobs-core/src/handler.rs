@@ -157,13 +157,14 @@ impl<E: Into<Box<dyn StdError>>> HandlerError for E {
 /// The type of a borrowed parameter.
 pub struct Lent {
     id: TypeId,
+    in_arc: TypeId,
     pub(crate) name: &'static str,
 }
 
 impl Lent {
     /// Describes `T`.
     pub fn of<T: ?Sized + 'static>() -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+        Self { id: TypeId::of::<T>(), in_arc: TypeId::of::<Arc<T>>(), name: type_name::<T>() }
     }
 }
 
@@ -174,6 +175,21 @@ pub(crate) struct Provided(HashMap<TypeId, Box<dyn Any + Send + Sync>>);
 impl Provided {
     pub(crate) fn insert<T: ?Sized + Send + Sync + 'static>(&mut self, value: Arc<T>) {
         self.0.insert(TypeId::of::<T>(), Box::new(value));
+    }
+
+    /// What to do about a type that is missing.
+    pub(crate) fn advice(&self, lent: &Lent) -> String {
+        let name = lent.name;
+        if self.0.contains_key(&lent.in_arc) {
+            "it was provided inside an `Arc`, so call `.provide_arc(…)` instead of `.provide(…)`"
+                .into()
+        } else if name.starts_with("dyn ") {
+            format!("call `.provide_arc::<{name}>(…)` on the worker")
+        } else {
+            format!(
+                "call `.provide::<{name}>(…)` on the worker or, if it is an argument, take it by value"
+            )
+        }
     }
 
     pub(crate) fn has(&self, lent: &Lent) -> bool {

@@ -19,6 +19,7 @@ mod rate;
 mod registry;
 mod runtime_local;
 mod schedule;
+mod shelf;
 mod steer;
 pub mod store;
 mod text;

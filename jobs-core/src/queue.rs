@@ -1,6 +1,6 @@
 //! A queue's counts and stored settings.
 
-use crate::registry::Need;
+use crate::shelf::Shelf;
 use crate::store::{Millis, Partition, admin::Setting, millis};
 use crate::{Client, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize, Serializer};
@@ -184,7 +184,7 @@ impl QueueStats {
 }
 
 fn worded(shelves: &BTreeMap<String, u64>) -> impl Iterator<Item = (String, u64)> {
-    shelves.iter().map(|(shelf, count)| (Need::parse(shelf).to_string(), *count))
+    shelves.iter().map(|(shelf, count)| (Shelf::parse(shelf).to_string(), *count))
 }
 
 fn in_words<S: Serializer>(shelves: &BTreeMap<String, u64>, out: S) -> Result<S::Ok, S::Error> {

@@ -4,10 +4,9 @@ use crate::call::Draft;
 use crate::codec::{ArgumentError, Arguments};
 use crate::handler::{Lent, Work};
 use crate::job::Spec;
-use crate::store::SUSPECTS;
 use crate::text::{Printable, suggest};
 use crate::{Call, Context, Error, ErrorKind, Job, Result};
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
 /// A job that this program can enqueue.
 pub struct Declaration {
@@ -134,60 +133,4 @@ fn check_groups(declarations: &[&Declaration]) -> Result {
 
 fn setup(message: String) -> Error {
     Error::new(ErrorKind::Setup, message)
-}
-
-/// What a worker must have before it takes a job from a shelf. A shelf's name says which.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Need<'a> {
-    /// No other suspect running.
-    Isolation,
-    /// A handler for this job, and room for one more of it.
-    Job(&'a str),
-    Argument(&'a str, &'a str),
-    Version(&'a str, u32),
-}
-
-impl<'a> Need<'a> {
-    /// Job names hold no control characters, so a line feed ends one.
-    pub(crate) fn shelf(self) -> String {
-        match self {
-            Self::Isolation => SUSPECTS.into(),
-            Self::Job(job) => job.into(),
-            Self::Argument(job, argument) => format!("{job}\na{argument}"),
-            Self::Version(job, version) => format!("{job}\nv{version}"),
-        }
-    }
-
-    pub(crate) fn parse(shelf: &'a str) -> Self {
-        if shelf == SUSPECTS {
-            return Self::Isolation;
-        }
-        let known =
-            shelf.split_once('\n').and_then(|(job, rest)| match rest.split_at_checked(1)? {
-                ("a", argument) => Some(Self::Argument(job, argument)),
-                ("v", version) => Some(Self::Version(job, version.parse().ok()?)),
-                _ => None,
-            });
-        known.unwrap_or(Self::Job(shelf))
-    }
-}
-
-impl fmt::Display for Need<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Isolation => {
-                f.write_str("a turn to run apart from other jobs that were in crashes")
-            }
-            Self::Job(job) => {
-                write!(f, "a worker that has job `{}` and room for it", Printable(job))
-            }
-            Self::Argument(job, argument) => {
-                let (job, argument) = (Printable(job), Printable(argument));
-                write!(f, "a worker whose `{job}` knows the argument `{argument}`")
-            }
-            Self::Version(job, version) => {
-                write!(f, "a worker that has version {version} of `{}`", Printable(job))
-            }
-        }
-    }
 }

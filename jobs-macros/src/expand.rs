@@ -18,7 +18,7 @@ pub(crate) fn job(model: &Model<'_>, options: &Options) -> TokenStream {
         }
         None => (declaration(model, options), name.clone().into()),
     };
-    let handler = body.is_some().then(|| handler(model, &job));
+    let handler = body.is_some().then(|| handler(model, options, &job));
     quote!(#items #handler)
 }
 
@@ -139,10 +139,11 @@ fn codec(model: &Model<'_>) -> TokenStream {
 }
 
 /// The body as `run`, and its entry in the registry.
-fn handler(model: &Model<'_>, job: &Path) -> TokenStream {
+fn handler(model: &Model<'_>, options: &Options, job: &Path) -> TokenStream {
     let Function { attrs, vis, body, .. } = model.function;
     let attrs = attrs.iter().filter(|attr| !is_for_callers(attr));
     let mut sig = model.function.plain_signature();
+    rules::excuse_unused(&mut sig, options);
     let name =
         std::mem::replace(&mut sig.ident, Ident::new("run", model.function.sig.ident.span()));
     let lent = model.params.iter().filter_map(|param| match param {

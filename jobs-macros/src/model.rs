@@ -218,7 +218,7 @@ pub(crate) fn owned_form(borrowed: &Type) -> Option<String> {
 }
 
 /// The first token that is spelt `text`, at any depth.
-fn find(tokens: TokenStream, text: &str) -> Option<TokenTree> {
+pub(crate) fn find(tokens: TokenStream, text: &str) -> Option<TokenTree> {
     tokens.into_iter().find_map(|token| match &token {
         TokenTree::Group(group) => find(group.stream(), text),
         _ => (token.to_string() == text).then_some(token),

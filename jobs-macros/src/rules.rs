@@ -1,12 +1,12 @@
 //! Writes the code for limits, uniqueness and schedules.
 
 use crate::expand::local;
-use crate::model::Model;
+use crate::model::{Model, find};
 use crate::options::{LIMITS, Options};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use std::time::Duration;
-use syn::{Expr, Ident, spanned::Spanned};
+use syn::{Expr, FnArg, Ident, Pat, Signature, parse_quote, spanned::Spanned};
 
 fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(
@@ -79,6 +79,19 @@ pub(crate) fn identify(model: &Model<'_>, options: &Options) -> Option<TokenStre
             }
         }
     })
+}
+
+/// A parameter that an option uses is not unused, whatever the body does.
+pub(crate) fn excuse_unused(sig: &mut Signature, options: &Options) {
+    let (key, unique) = (&options.key, &options.unique);
+    for input in &mut sig.inputs {
+        if let FnArg::Typed(typed) = input
+            && let Pat::Ident(name) = &*typed.pat
+            && find(quote!(#key #unique), &name.ident.to_string()).is_some()
+        {
+            typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
+    }
 }
 
 /// A tuple of arguments would move them, and the other expression may need them too.

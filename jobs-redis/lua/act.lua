@@ -13,16 +13,19 @@ end
 begin_draining()
 
 -- A job that is claimed between two pages could slip behind the cursor. So it is marked, a claim
--- clears the mark, and without the mark the search starts again.
+-- clears the mark, and without the mark the search starts again. Searches that overlap share a mark,
+-- which their cursors begin with.
 local job = fetch(request.id)
-local state, cursor = locate(job, job.watch == request.token and request.cursor or nil)
-if not job.state and job.watch ~= (cursor and request.token) then
-  job.watch = cursor and request.token
-  save(job)
-end
+local resumes = request.cursor and sub(request.cursor, 1, 16) == job.watch
+local state, cursor = locate(job, resumes and sub(request.cursor, 17) or nil)
 if cursor then
+  job.watch = job.watch or request.token
+  save(job)
   commit()
-  return cmsgpack.pack({ cursor = cursor })
+  return cmsgpack.pack({ cursor = job.watch .. cursor })
+elseif job.watch then
+  job.watch = nil
+  save(job)
 end
 
 local actions = {}

@@ -1,8 +1,8 @@
 -- Settles outcomes, makes due jobs ready, and claims.
 --
 -- request  run     the holder of the lease
---          settle  [{claim, done: packed ids, outcomes: [{id, kind, ...}]}]
---          demand  {claim, lane, number, count, shelves: [{name, count}]}, or nothing
+--          settle  [{claim, claimed, done: packed ids, outcomes: [{id, kind, ...}]}]
+--          demand  {claim, lane, number, answered, count, shelves: [{name, count}]}, or nothing
 -- reply    [{lost, ids, histories: [[index, failures, crashes]], outlook, losses, listed}, bodies]
 --
 -- Sent twice, the outcomes find their jobs gone from the claim, and the demand finds its number
@@ -18,6 +18,9 @@ end
 fire_timers()
 promote()
 
+if request.demand then
+  end_lease_if_behind(request.run, byte(request.demand.lane, -1), request.demand.answered)
+end
 local lost = not has_lease(request.run)
 local packed, ids, bodies = '', {}, {}
 if request.demand and not lost then

@@ -27,7 +27,7 @@ local function parse_limits(packed)
       window = window,
       ordered = order > 0,
       blocks = order > 1,
-      fair = fair > 0,
+      fair = fair > 1,
     }
     parsed_limits[packed] = limits
   end
@@ -222,13 +222,19 @@ local function release_stirred()
   end
 end
 
--- Admit: a keyed job is due. The newest job's limits are the key's.
-local function offer_to_key(job, in_front)
+-- The newest job's limits are the key's. So are any job's, if the key was deleted while it was away.
+local function limited_key(job)
   local k = key_named(job.key)
   if k.limits ~= job.limits and (not job.turn or k.limits == NO_LIMITS) then
     k.limits = job.limits
     apply_limits(k)
   end
+  return k
+end
+
+-- Admit: a keyed job is due.
+local function offer_to_key(job, in_front)
+  local k = limited_key(job)
   take_turn(job)
   local first = k.waiting == 0 or k.head == job.id
   if k.head == job.id then
@@ -282,6 +288,23 @@ local function stop_under_key(k)
   k.running = k.running - 1
   if k.stirred < 2 then
     stir(k)
+  end
+end
+
+-- Takes a job that did not start after all off its key's rate. The first entry since `claimed` is its
+-- own or an earlier one, and either way no real start is forgotten sooner.
+local function refund(job, claimed)
+  local k = job.key and key_named(job.key)
+  if not k or claimed + k.rule.window < now then
+    return
+  end
+  for entry = 1, #k.log, 10 do
+    local at, starts = struct_unpack('>I6I4', k.log, entry)
+    if at >= claimed then
+      local fewer = starts > 1 and struct.pack('>I6I4', at, starts - 1) or ''
+      k.log, k.used = sub(k.log, 1, entry - 1) .. fewer .. sub(k.log, entry + 10), k.used - 1
+      return
+    end
   end
 end
 

@@ -18,3 +18,11 @@ end
 local function has_lease(run)
   return (tonumber(call('ZSCORE', key.leases, run)) or 0) > 0
 end
+
+-- A server that restarts from a snapshot, or a replica that is promoted, may hold claims that their
+-- worker has settled and forgotten. Ending the lease has them recovered.
+local function end_lease_if_behind(run, lane, answered)
+  if answered > 0 and (tonumber(call('HGET', key.lanes, run .. string.char(lane))) or 0) < answered then
+    call('ZADD', key.leases, 'XX', 0, run)
+  end
+end

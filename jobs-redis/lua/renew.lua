@@ -1,11 +1,18 @@
 -- Takes or extends a lease, and reports what there is to do.
 --
--- request  run, lease, join
+-- request  run, lease, join, answered
 -- reply    {lost, lapsed, chores, outlook}
 --
 -- Sent twice, it extends twice. A late copy of a join leaves a lease that holds nothing, and lapses.
 
 begin_draining()
+for lane, answered in ipairs(request.answered) do
+  end_lease_if_behind(request.run, lane - 1, answered)
+end
+if request.join and call('ZCOUNT', key.leases, now, '+inf') == 0 then
+  set('watched_since', now)
+  write_meta()
+end
 local lost = not (request.join or has_lease(request.run))
 if not lost then
   call('ZADD', key.leases, now + request.lease, request.run)

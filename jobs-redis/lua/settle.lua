@@ -87,13 +87,25 @@ function outcomes.snooze(job, outcome)
   end
 end
 
-function outcomes.hand_back(job)
+function outcomes.interrupted(job)
+  if job.expires then
+    job.expires = nil
+    save(job)
+  end
   if goes_on(job) then
     offer(job, true)
   end
 end
 
-function outcomes.shelve(job, outcome)
+function outcomes.hand_back(job, _, claimed)
+  refund(job, claimed)
+  if goes_on(job) then
+    offer(job, true)
+  end
+end
+
+function outcomes.shelve(job, outcome, claimed)
+  refund(job, claimed)
   if goes_on(job) then
     shelve(job, outcome.shelf)
   end
@@ -143,6 +155,6 @@ local function settle(settlement)
   load(ids)
   for _, outcome in ipairs(others) do
     step_off(loaded(outcome.id))
-    outcomes[outcome.kind](jobs[outcome.id], outcome)
+    outcomes[outcome.kind](jobs[outcome.id], outcome, settlement.claimed)
   end
 end

@@ -160,7 +160,7 @@ local function gate(job, was_ready)
     end
     cancel(job, 'expired')
     return false
-  elseif job.key and not start_under_key(key_named(job.key), job.id, was_ready) then
+  elseif job.key and not start_under_key(limited_key(job), job.id, was_ready) then
     park(keys[job.key], job)
     return false
   elseif job.expires then

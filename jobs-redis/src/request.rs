@@ -155,11 +155,12 @@ fn particulars(job: &NewJob) -> Lua<'_> {
     rules.and(due(job.due))
 }
 
-/// As one string, so that a script parses it once however many jobs have it. Zero is no limit.
+/// As one string, so that a script parses it once however many jobs have it. Zero is no limit,
+/// and the last byte is never zero, which tells a job's limits from a key that has been given none.
 fn pack_limits(limits: &Limits) -> Vec<u8> {
     let (count, window) = limits.rate.map_or((0, 0), Rate::parts);
     let concurrency = limits.concurrency.unwrap_or(0).to_be_bytes();
-    let flags = [limits.ordered.map_or(0, |on_dead| 1 + on_dead as u8), limits.fair.into()];
+    let flags = [limits.ordered.map_or(0, |on_dead| 1 + on_dead as u8), 1 + u8::from(limits.fair)];
     [&concurrency[..], &count.to_be_bytes(), &window.to_be_bytes()[2..], &flags].concat()
 }
 
@@ -187,6 +188,7 @@ fn settlement(run: Uid, settlement: &Settlement) -> Lua<'_> {
     let outcomes = settlement.outcomes.iter();
     table! {
         claim: claim_name(run, settlement.claim),
+        claimed: settlement.claimed,
         done: settlement.done.iter().flat_map(|id| id.0).collect::<Vec<_>>(),
         outcomes: list(outcomes.map(|(id, each)| outcome(each).and(table! { id: id }))),
     }
@@ -206,6 +208,7 @@ fn outcome(outcome: &Outcome) -> Lua<'_> {
         Outcome::Snooze { delay, whole_key } => {
             table! { kind: "snooze", delay: *delay, whole_key: *whole_key }
         }
+        Outcome::Interrupted => table! { kind: "interrupted" },
         Outcome::HandBack => table! { kind: "hand_back" },
         Outcome::Shelve { shelf } => table! { kind: "shelve", shelf: &**shelf },
     }
@@ -218,13 +221,15 @@ fn demand(run: Uid, demand: &Demand) -> Lua<'_> {
         claim: claim_name(run, demand.claim),
         lane: [&run.0[..], &[demand.claim.lane]].concat(),
         number: demand.claim.number,
+        answered: demand.answered,
         count: demand.count,
         shelves: list(shelves),
     }
 }
 
 pub(crate) fn renew(request: &Renewal) -> Lua<'_> {
-    table! { run: &request.run, lease: request.lease, join: request.join }
+    let answered = list(request.answered.into_iter().map(Lua::from));
+    table! { run: &request.run, lease: request.lease, join: request.join, answered: answered }
 }
 
 pub(crate) fn sweep(request: &Sweep) -> Lua<'_> {

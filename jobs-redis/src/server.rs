@@ -15,11 +15,12 @@ impl Server {
     pub(crate) fn parse(url: &str) -> Result<Self, Error> {
         // The URL itself is not quoted, since a malformed one may show its password anywhere.
         let invalid = |error: redis::RedisError| {
+            let cause = error.to_string().replace(" - InvalidClientConfig", "");
             let form = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], with any of `@:/?#%` in \
                 the password percent-encoded, or redis+unix:///PATH";
             Error::new(
                 ErrorKind::Invalid,
-                format!("the Redis URL is not usable ({error}): expected {form}"),
+                format!("the Redis URL is not usable ({cause}): expected {form}"),
             )
         };
         let info = url.into_connection_info().map_err(invalid)?;

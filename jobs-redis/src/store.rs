@@ -267,10 +267,12 @@ impl Store for RedisStore {
         for job in &batch.jobs {
             invocation.arg(&job.id.0[..]).arg(&job.envelope);
         }
-        let reply: Enqueued = unpack(match self.0.durability == Durability::default() {
-            true => self.invoke(script, &invocation).await?,
-            false => self.enqueue_durably(invocation).await?,
-        })?;
+        // Ticks and follow-ups have no caller to assure, and must not wait for a replica that is down.
+        let reply: Enqueued =
+            unpack(match producer.is_none() || self.0.durability == Durability::default() {
+                true => self.invoke(script, &invocation).await?,
+                false => self.enqueue_durably(invocation).await?,
+            })?;
         if !reply.listed {
             self.list(partition).await;
         }

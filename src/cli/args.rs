@@ -16,9 +16,15 @@ pub(super) struct Cli {
     globals: Globals,
 }
 
+/// The program and its arguments, less the `jobs` that Cargo puts first for `cargo jobs`.
+pub(super) fn words() -> impl Iterator<Item = std::ffi::OsString> {
+    let words = std::env::args_os().enumerate();
+    words.filter(|(index, word)| *index != 1 || word != "jobs").map(|(_, word)| word)
+}
+
 impl Cli {
     pub(super) fn read() -> (Globals, Command) {
-        let Self { command, worker, globals } = Self::parse();
+        let Self { command, worker, globals } = Self::parse_from(words());
         if command.is_some() && worker != WorkerArgs::default() {
             let message = "--queue, --concurrency, --lease and --grace go after `worker`, and with no other command";
             Self::command().error(ErrorKind::ArgumentConflict, message).exit();

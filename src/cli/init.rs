@@ -5,7 +5,7 @@ use std::{fs, io::Write, path::Path};
 
 const LIBRARY: &str = r#"//! Jobs live in the library, where both the application and the worker can reach them.
 
-/// Try it: `jobs enqueue greet '{"name": "Ada"}'`
+/// Try it: `cargo jobs enqueue greet '{"name": "Ada"}'`
 #[jobs::job]
 pub async fn greet(name: String) {
     println!("Hello, {name}!");
@@ -51,7 +51,7 @@ pub(super) fn run(globals: &Globals) -> Outcome {
             "For a plain `cargo run` to keep working, add `{line}` under [package]."
         ))?;
     }
-    print("Start it with `jobs worker`.")
+    print("Start it with `cargo jobs worker`.")
 }
 
 /// Never overwrites.

@@ -42,9 +42,7 @@ impl Package {
         }
         let here = std::env::current_dir()?;
         if !here.ancestors().any(|directory| directory.join("Cargo.toml").exists()) {
-            return Err("this command needs your jobs' code, and there is no Cargo project here. Run it in \
-                your project, or run the worker program that the project builds"
-                .into());
+            return Err("there is no Cargo project here, and this command works on one".into());
         }
         let metadata = cargo(&["metadata", "--no-deps", "--format-version", "1"])?;
         let Metadata { mut packages } = serde_json::from_str(&metadata)?;
@@ -63,7 +61,10 @@ impl Package {
                     .map(|(index, _)| index)
             }
         };
-        let index = index.ok_or_else(|| format!("name the package with -p: one of {names}"))?;
+        let index = index.ok_or_else(|| match &globals.package {
+            Some(name) => format!("there is no package `{name}`, only {names}"),
+            None => format!("name the package with -p: one of {names}"),
+        })?;
         Ok(packages.swap_remove(index))
     }
 
@@ -87,7 +88,7 @@ pub(super) fn exec_worker(globals: &Globals) -> Outcome {
     let package = Package::find(globals)?;
     if package.worker().is_none() {
         return Err(format!(
-            "package `{}` has no `worker` program: `jobs init` adds one",
+            "package `{}` has no `worker` program: `cargo jobs init` adds one",
             package.name
         )
         .into());
@@ -104,7 +105,7 @@ pub(super) fn exec_worker(globals: &Globals) -> Outcome {
     let built =
         cargo(&build)?.lines().rev().find_map(|line| serde_json::from_str::<Artifact>(line).ok());
     let mut worker = Command::new(built.ok_or("cargo built no program")?.executable);
-    worker.args(std::env::args_os().skip(1));
+    worker.args(super::args::words().skip(1));
     #[cfg(unix)]
     return Err(std::os::unix::process::CommandExt::exec(&mut worker).into());
     #[cfg(not(unix))]

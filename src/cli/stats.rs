@@ -30,6 +30,11 @@ pub(super) async fn run(client: &Client, json: bool) -> Outcome {
         row(&q.name, counts.map(|count| count.to_string()))?;
     }
     for queue in &queues {
+        if queue.paused {
+            print(format_args!("{}: paused", queue.name))?;
+        } else if queue.workers == 0 && queue.ready > 0 {
+            print(format_args!("{}: no worker serves this queue", queue.name))?;
+        }
         for (need, count) in queue.waiting_for() {
             print(format_args!("{}: {count} waiting for {need}", queue.name))?;
         }

@@ -71,10 +71,20 @@ async fn a_new_workspace_gets_from_init_to_a_running_job() {
     };
 
     assert_has(run(&mut jobs("init")).unwrap_err(), "name the package with -p: one of ");
-    assert_has(run(&mut jobs("worker -p my-app")).unwrap_err(), "`jobs init` adds one");
-    assert_has(run(&mut jobs("init -p my-app")).unwrap(), "Wrote src/bin/worker.rs");
+    assert_has(run(&mut jobs("worker -p my-app")).unwrap_err(), "`cargo jobs init` adds one");
+    // As a user types it, in a shell that has a `jobs` of its own.
+    let bin = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_bundled"), bin.path().join("cargo-jobs"))
+        .unwrap();
+    let mut shell = project.command("sh", "-c");
+    shell
+        .arg("cargo jobs init -p my-app")
+        .env("PATH", format!("{}:{}", bin.path().display(), std::env::var("PATH").unwrap()));
+    assert_has(run(&mut shell).unwrap(), "Wrote src/bin/worker.rs");
     assert_has(run(&mut jobs("init -p my-app")).unwrap(), "was left as it is");
-    assert!(run(&mut jobs(r#"enqueue greet {"name":"Ada"}"#)).unwrap().starts_with("default.0."));
+    assert!(
+        run(&mut jobs(r#"jobs enqueue greet {"name":"Ada"}"#)).unwrap().starts_with("default.0.")
+    );
     let mut worker = Process::spawn(&mut jobs("worker"));
     until!(worker.output().contains("Hello, Ada!"));
     worker.terminate();

@@ -30,7 +30,7 @@ pub fn bare() {}
 /// Has limits, with expressions that take, borrow and compare the arguments.
 #[job(key = (tenant, id == 7), unique = (tenant, _note.len()), group = "api", concurrency = 2, rate = "10/s", fair, expires = "1m")]
 pub async fn limited(tenant: String, id: u64, _note: String) {
-    println!("{tenant} {id}");
+    println!("{id}");
 }
 
 /// Is unique by all its arguments.

@@ -23,6 +23,7 @@ pub struct Clocked {
 pub struct Held {
     pub run: Uid,
     pub claim: ClaimId,
+    pub at: Millis,
     pub jobs: Vec<Claimed>,
 }
 
@@ -137,7 +138,10 @@ impl Clocked {
     pub async fn join(&self) -> Uid {
         let run = Uid::fresh();
         self.store
-            .renew(&self.partition, &Renewal { run, lease: LEASE, join: true })
+            .renew(
+                &self.partition,
+                &Renewal { run, lease: LEASE, join: true, answered: [0; LANES] },
+            )
             .await
             .unwrap();
         run
@@ -145,7 +149,10 @@ impl Clocked {
 
     pub async fn renew(&self, run: Uid) -> Pulse {
         self.store
-            .renew(&self.partition, &Renewal { run, lease: LEASE, join: false })
+            .renew(
+                &self.partition,
+                &Renewal { run, lease: LEASE, join: false, answered: [0; LANES] },
+            )
             .await
             .unwrap()
     }
@@ -159,12 +166,21 @@ impl Clocked {
     pub fn demand(&self, run: Uid, count: usize, shelves: &[(&str, usize)]) -> Exchange {
         let claim = ClaimId { number: self.claims.fetch_add(1, SeqCst) + 1, lane: 0 };
         let shelves = shelves.iter().map(|&(shelf, most)| (shelf.into(), most)).collect();
-        Exchange { run, settle: vec![], demand: Some(Demand { claim, count, shelves }) }
+        Exchange {
+            run,
+            settle: vec![],
+            demand: Some(Demand { claim, answered: 0, count, shelves }),
+        }
     }
 
     pub async fn claim_from(&self, run: Uid, count: usize, shelves: &[(&str, usize)]) -> Held {
         let request = self.demand(run, count, shelves);
-        Held { run, jobs: self.exchange(&request).await.jobs, claim: request.demand.unwrap().claim }
+        Held {
+            run,
+            at: self.now(),
+            jobs: self.exchange(&request).await.jobs,
+            claim: request.demand.unwrap().claim,
+        }
     }
 
     pub async fn claim(&self, run: Uid, count: usize) -> Held {
@@ -177,7 +193,8 @@ impl Clocked {
         done: &[Uid],
         outcomes: Vec<(Uid, Outcome)>,
     ) -> Exchanged {
-        let settle = vec![Settlement { claim: held.claim, done: done.into(), outcomes }];
+        let settle =
+            vec![Settlement { claim: held.claim, claimed: held.at, done: done.into(), outcomes }];
         self.exchange(&Exchange { run: held.run, settle, demand: None }).await
     }
 

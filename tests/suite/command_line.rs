@@ -36,12 +36,14 @@ async fn enqueue_prints_only_the_id_and_stats_counts() {
         [1, 2, 0, 0, 0].map(Some)
     );
     let table = site.run(WORKER, "stats");
+    assert_has(&table, "default: no worker serves this queue");
     assert_eq!(
         table.lines().nth(1).unwrap().split_whitespace().take(3).collect::<Vec<_>>(),
         ["default", "1", "2"]
     );
 
-    let worker = site.worker("worker --queue default:2 --concurrency 3");
+    let worker = site.worker("worker --queue default:2 --queue tikcs --concurrency 3");
+    says(&worker, "names the queue `tikcs`; did you mean `ticks`?").await;
     says(&worker, "queues=default").await;
     says(&worker, "since the last summary succeeded=1").await;
 }

@@ -25,6 +25,7 @@ on_both_stores! { Clocked:
     a_job_is_found_among_many_claims,
     retention_bounds_dead_and_finished_jobs,
     a_listener_hears_of_new_work,
+    a_store_that_is_behind_its_worker_ends_the_lease,
 }
 
 async fn jobs_start_by_priority_then_in_order(s: Clocked) {
@@ -109,7 +110,8 @@ async fn a_resent_claim_gets_the_same_jobs(s: Clocked) {
     let request = s.demand(run, 2, &[]);
     let jobs = s.exchange(&request).await.jobs;
     assert_eq!(s.exchange(&request).await.jobs, jobs);
-    s.complete(&Held { run, claim: request.demand.as_ref().unwrap().claim, jobs }).await;
+    s.complete(&Held { run, at: s.now(), claim: request.demand.as_ref().unwrap().claim, jobs })
+        .await;
     assert_eq!(s.exchange(&request).await.jobs, [], "a late copy must not claim for nobody");
     assert_eq!(s.claim(run, 10).await.ids(), ids[2..]);
 }
@@ -266,7 +268,13 @@ async fn a_job_is_found_among_many_claims(s: Clocked) {
         assert_eq!(s.act(ids[index], Action::Delete).await, Acted::Refused(State::Running));
     }
     assert_eq!(s.state(ids[450]).await, State::Ready);
-    assert_eq!(s.act(ids[450], Action::Delete).await, Acted::Done);
+    let delete = || s.store.act(&s.partition, ids[450], Action::Delete);
+    let (a, b) = tokio::join!(delete(), delete());
+    assert_eq!(
+        [a.unwrap(), b.unwrap()],
+        [Acted::Done, Acted::Unknown],
+        "overlapping searches both end"
+    );
 }
 
 async fn retention_bounds_dead_and_finished_jobs(s: Clocked) {
@@ -295,4 +303,20 @@ async fn a_listener_hears_of_new_work(s: Clocked) {
     assert_eq!(wait().await, Some(1), "someone must set a timer");
     s.add([NewJob { due: Due::In(60), ..job() }]).await;
     assert_eq!(tokio::join!(wait(), listener.interrupt()).0, None);
+}
+
+async fn a_store_that_is_behind_its_worker_ends_the_lease(s: Clocked) {
+    for by_renewal in [true, false] {
+        let run = s.join().await;
+        let seen = s.claim(run, 1).await.claim.number;
+        for (answered, lost) in [(seen, false), (seen + 5, true)] {
+            let renewal = Renewal { run, lease: LEASE, join: false, answered: [answered, 0] };
+            let mut exchange = s.demand(run, 0, &[]);
+            exchange.demand.as_mut().unwrap().answered = answered;
+            match by_renewal {
+                true => assert_eq!(s.store.renew(&s.partition, &renewal).await.unwrap().lost, lost),
+                false => assert_eq!(s.exchange(&exchange).await.lost, lost),
+            }
+        }
+    }
 }

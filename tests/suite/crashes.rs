@@ -19,7 +19,7 @@ async fn killing_one_of_two_workers_repeats_only_its_jobs() {
     says(&survivor, "start c").await;
 
     doomed.kill();
-    says(&survivor, "recovered 2 jobs").await;
+    says(&survivor, "went silent count=2").await;
     assert_eq!(jobs[0].info().await.unwrap().unwrap().crashes(), 1);
     ["a", "b", "c"].iter().for_each(|tag| site.open(tag, "pass"));
     site.settles_at(3).await;
@@ -59,9 +59,9 @@ async fn a_frozen_worker_is_refused_and_rejoins() {
     site.open("late", "fail");
     frozen.thaw();
     says(&frozen, "end late").await;
+    site.open("late", "pass");
     says(&frozen, "lost the lease").await;
     says(&frozen, "cancelled async").await;
-    site.open("late", "pass");
     site.open("async", "pass");
     other.kill();
     site.settles_at(2).await;
@@ -129,4 +129,13 @@ async fn a_job_that_kills_the_process_ends_dead_and_its_neighbours_do_not() {
     assert_eq!((crashes, site.stats().await.dead), (5, 1));
     assert_has(errors(&poison.info().await.unwrap().unwrap())[0], "5 workers in a row were lost");
     says(&worker, "is dead").await;
+}
+
+#[tokio::test]
+async fn a_blocking_job_that_never_returns_ends_dead_even_with_one_worker() {
+    let site = Site::new().await;
+    let _worker = site.worker("--lease 200ms");
+    let stuck =
+        contracts::grind("stuck".into(), site.gate("never")).timeout(Duration::from_millis(10));
+    assert_eq!(reaches(&stuck.enqueue().await.unwrap(), State::Dead).await.crashes(), 5);
 }

@@ -20,7 +20,7 @@ async fn what_an_old_build_does_not_know_waits_for_a_new_one() {
     let site = Site::new().await;
     let old = site.worker("--lease 1s");
     let cases = [
-        ("brand_new", "a worker that has job `brand_new`"),
+        ("brand_new", "a worker that can take job `brand_new`"),
         (
             r#"nothing {"number":1,"text":"","extra":true}"#,
             "a worker whose `nothing` knows the argument `extra`",

@@ -113,9 +113,9 @@ async fn a_worker_carries_on_with_a_server_that_lost_everything() {
     says(&worker, "start forgotten").await;
     site.server.restart();
     says(&worker, "cancelled forgotten").await;
+    until!(site.client.stats().await.unwrap().len() == 1);
     site.quick("new").await;
     site.settles_at(1).await;
-    assert_eq!(site.client.stats().await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -196,4 +196,21 @@ async fn a_key_of_the_wrong_type_is_a_clear_error() {
     let app = App::redis().await;
     app.server().run::<()>("SET jobs:{default.0}:bodies oops");
     assert_has(say("x".into()).enqueue().await.unwrap_err(), "WRONGTYPE");
+}
+
+#[tokio::test]
+async fn claims_that_come_back_with_an_old_snapshot_are_recovered() {
+    let mut site = Site::new().await;
+    let worker = site.worker("--lease 1s");
+    site.gated("a").await;
+    says(&worker, "start a").await;
+    site.server.run::<()>("SAVE");
+    site.open("a", "pass");
+    site.settles_at(1).await;
+    // The worker has the answer once a later job has gone through too.
+    site.quick("b").await;
+    site.settles_at(2).await;
+    site.server.restart();
+    site.settles_at(1).await;
+    assert_eq!(count(&[&worker], "start a"), 2);
 }

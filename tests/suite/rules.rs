@@ -15,6 +15,10 @@ on_both_stores! { Clocked:
     fair_keys_take_turns,
     priority_holds_within_a_keys_line,
     a_held_key_starts_nothing,
+    limits_hold_for_jobs_that_come_from_a_shelf,
+    only_real_starts_count_against_a_rate,
+    an_interrupted_job_does_not_expire,
+    a_queue_is_watched_while_it_has_any_worker,
     overrides_raise_and_lower_limits,
     unique_for_outlasts_only_a_success,
     a_debounced_job_is_replaced_until_it_is_due,
@@ -427,4 +431,53 @@ async fn a_tick_is_enqueued_by_one_worker(s: Clocked) {
         s.send(change(expected, "second"), &[job()]).await;
     }
     assert_eq!((s.stats().await.ready, due().await), (1, vec![]));
+}
+
+async fn limits_hold_for_jobs_that_come_from_a_shelf(s: Clocked) {
+    let (ids, run) = (s.add(many(3, "k", ONE)).await, s.join().await);
+    for _ in &ids {
+        s.end(&s.claim(run, 10).await, Outcome::Shelve { shelf: "x".into() }).await;
+    }
+    assert_eq!(s.claim_from(run, 10, &[("x", 10)]).await.ids(), ids[..1]);
+}
+
+async fn only_real_starts_count_against_a_rate(s: Clocked) {
+    let (ids, run) = (
+        s.add(many(9, "k", Limits { rate: Some(Rate::checked(3, 1000)), ..NONE })).await,
+        s.join().await,
+    );
+    let unstarted =
+        vec![(ids[1], Outcome::HandBack), (ids[2], Outcome::Shelve { shelf: "x".into() })];
+    s.settle(&s.claim(run, 10).await, &ids[..1], unstarted).await;
+    let late = s.claim(run, 10).await;
+    assert_eq!(late.jobs.len(), 2);
+    s.advance(1001);
+    assert_eq!(s.claim(run, 10).await.jobs.len(), 3);
+    s.end(&late, Outcome::HandBack).await;
+    assert_eq!(
+        s.claim(run, 10).await.jobs,
+        [],
+        "a refund from an old window frees nothing in this one"
+    );
+}
+
+async fn an_interrupted_job_does_not_expire(s: Clocked) {
+    let ids =
+        s.add([(); 2].map(|()| ruled(Rules { expires: Some(100), ..Rules::default() }))).await;
+    let held = s.claim(s.join().await, 2).await;
+    s.advance(200);
+    s.settle(&held, &[], vec![(ids[0], Outcome::Interrupted), (ids[1], Outcome::HandBack)]).await;
+    assert_eq!((s.state(ids[0]).await, s.state(ids[1]).await), (State::Ready, State::Cancelled));
+}
+
+async fn a_queue_is_watched_while_it_has_any_worker(s: Clocked) {
+    let (start, since) =
+        (s.now(), async || s.store.schedules(&s.partition, None).await.unwrap().watched_since);
+    for _ in 0..3 {
+        s.join().await;
+        s.advance(LEASE);
+    }
+    assert_eq!(since().await, start);
+    s.advance(1);
+    assert_eq!(since().await, s.now());
 }

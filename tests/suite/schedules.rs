@@ -52,14 +52,9 @@ async fn restarting_workers_make_one_job_for_each_tick(app: App) {
         workers.remove(0).stop().await;
         workers.push(serve(&app, "often"));
     }
-    for worker in workers {
-        worker.stop().await;
-    }
+    until!(numbers(&app.log).chunk_by(|a, b| b - a <= 1).next().unwrap().len() >= 60);
     let ticks = numbers(&app.log);
-    assert!(
-        ticks[..60].array_windows().all(|[a, b]| a + 1 == *b) && ticks.is_sorted_by(|a, b| a < b),
-        "{ticks:?}"
-    );
+    assert!(ticks.is_sorted_by(|a, b| a < b), "{ticks:?}");
 }
 
 #[job(queue = "nightly", cron = "30 2 * * *", tz = "Europe/Berlin")]
@@ -98,6 +93,19 @@ hourly!(skip, queue = "skip", missed = skip);
 hourly!(overlap_allow, queue = "overlap-allow", timeout = "none");
 hourly!(overlap_skip, queue = "overlap-skip", timeout = "none", overlap = skip);
 hourly!(overlap_wait, queue = "overlap-wait", timeout = "none", overlap = wait);
+
+#[tokio::test(start_paused = true)]
+async fn middleware_that_panics_costs_only_its_tick() {
+    let app = paused();
+    let panicked = std::sync::atomic::AtomicBool::new(false);
+    app.client.before_enqueue(move |_| {
+        assert!(panicked.swap(true, std::sync::atomic::Ordering::SeqCst), "the first time");
+        Ok(())
+    });
+    let _worker = serve(&app, "all");
+    sleep(3 * HOUR).await;
+    assert_eq!(numbers(&app.log), [2, 3]);
+}
 
 #[tokio::test(start_paused = true)]
 async fn missed_ticks_follow_the_policy() {

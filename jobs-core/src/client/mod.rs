@@ -138,7 +138,9 @@ pub fn enqueue_json(
     let declaration = Registry::linked()?.declaration(name)?;
     let invalid = |cause| Error::new(ErrorKind::Invalid, format!("{name}: {cause}"));
     let object = serde_json::from_str(json).map_err(|error| {
-        invalid(format!("the arguments must be a JSON object with a field for each: {error}"))
+        invalid(format!(
+            r#"the arguments must be a JSON object, such as '{{"user_id": 7}}': {error}"#
+        ))
     })?;
     let arguments = Arguments::from_json(&object);
     let known = declaration.spec.arguments;

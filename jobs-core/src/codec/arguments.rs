@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, fmt};
     message = "`{Self}` cannot be stored with a job",
     label = "this type is not serialisable",
     note = "derive `serde::Serialize` and `serde::Deserialize` for it",
-    note = "or, if the worker should supply it, take it by reference and call `Worker::provide`"
+    note = "or take it by reference, if it is the `Context` or comes from `Worker::provide`"
 )]
 pub trait Argument: Sized {
     #[doc(hidden)]

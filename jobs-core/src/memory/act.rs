@@ -35,7 +35,7 @@ impl Shard {
             running: self.held.values().map(|ids| ids.len() as u64).sum(),
             dead: self.dead.len() as u64,
             finished: self.finished.len() as u64,
-            workers: self.leases.values().filter(|&&deadline| deadline >= self.now).count() as u64,
+            workers: self.workers() as u64,
             shelves: shelves.collect(),
             ..self.totals.clone()
         }

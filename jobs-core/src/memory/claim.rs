@@ -27,6 +27,9 @@ impl Shard {
         request.settle.iter().for_each(|settlement| self.settle(request.run, settlement));
         self.fire_timers();
         self.promote();
+        if let Some(demand) = &request.demand {
+            self.end_lease_if_behind(request.run, demand.claim.lane, demand.answered);
+        }
         let lost = !self.has_lease(request.run);
         let demand = request.demand.as_ref().filter(|_| !lost);
         let ids = demand.map(|demand| self.claim(request.run, demand)).unwrap_or_default();

@@ -77,6 +77,7 @@ impl Shard {
         let entry = |name: &str| Some((name.into(), self.schedules.get(name)?.0.clone().into()));
         Schedules {
             now: self.now,
+            watched_since: if self.workers() > 0 { self.watched_since } else { self.now },
             entries: names.into_iter().filter_map(entry).collect(),
             next_tick: self.next_tick(),
         }

@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, VecDeque};
 pub(super) struct Key {
     /// The jobs' own.
     limits: Limits,
+    has_limits: bool,
     /// An operator's.
     set: Limits,
     pub(super) line: BTreeSet<Entry>,
@@ -131,18 +132,25 @@ impl Shard {
         }
     }
 
+    /// The newest job's limits are the key's. So are any job's, if the key was deleted meanwhile.
+    fn adopt_limits(&mut self, id: Uid, name: &str, limits: Limits) {
+        let is_new = self.job(id).turn.is_none();
+        let key = self.stir(name);
+        if is_new || !key.has_limits {
+            (key.limits, key.has_limits) = (limits, true);
+        }
+    }
+
     pub(super) fn offer_to_key(
         &mut self,
         id: Uid,
         (name, limits): (String, Limits),
         in_front: bool,
     ) {
-        let (now, is_new) = (self.now, self.job(id).turn.is_none());
+        let now = self.now;
+        self.adopt_limits(id, &name, limits);
         self.turn(id);
         let key = self.stir(&name);
-        if is_new || key.limits == Limits::default() {
-            key.limits = limits;
-        }
         let first = key.head.take_if(|head| *head == id).is_some() || key.line.is_empty();
         if first && key.room(now) > 0 {
             self.release(&name, id, in_front)
@@ -158,7 +166,8 @@ impl Shard {
     }
 
     pub(super) fn start_under_key(&mut self, id: Uid) -> bool {
-        let Some((name, _)) = self.job(id).key.clone() else { return true };
+        let Some((name, limits)) = self.job(id).key.clone() else { return true };
+        self.adopt_limits(id, &name, limits);
         let now = self.now;
         let key = self.stir(&name);
         let ordered = key.limits.ordered.is_some();
@@ -178,6 +187,19 @@ impl Shard {
     pub(super) fn step_off(&mut self, id: Uid) {
         if let Some(key) = self.key_of(id) {
             key.running -= 1;
+        }
+    }
+
+    /// Takes a job that did not start after all off its key's rate.
+    pub(super) fn refund(&mut self, id: Uid, claimed: Millis) {
+        let now = self.now;
+        if let Some(key) = self.key_of(id).filter(|key| claimed + key.window() >= now) {
+            key.log
+                .iter_mut()
+                .filter(|(at, _)| *at >= claimed)
+                .take(1)
+                .for_each(|(_, starts)| *starts -= 1);
+            key.log.retain(|(_, starts)| *starts > 0);
         }
     }
 

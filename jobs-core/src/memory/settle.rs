@@ -2,7 +2,7 @@
 
 use super::state::Shard;
 use crate::State;
-use crate::store::{BATCH_BYTES, BATCH_JOBS, Letter, Outcome, Settlement, Success, Uid};
+use crate::store::{BATCH_BYTES, BATCH_JOBS, Letter, Millis, Outcome, Settlement, Success, Uid};
 use std::collections::HashSet;
 
 impl Shard {
@@ -17,7 +17,7 @@ impl Shard {
         }
         for (id, outcome) in settlement.outcomes.iter().filter(|(id, _)| holds.remove(id)) {
             self.step_off(*id);
-            self.apply(*id, outcome);
+            self.apply(*id, outcome, settlement.claimed);
         }
         held.retain(|id| holds.contains(id));
         if !held.is_empty() {
@@ -25,7 +25,7 @@ impl Shard {
         }
     }
 
-    fn apply(&mut self, id: Uid, outcome: &Outcome) {
+    fn apply(&mut self, id: Uid, outcome: &Outcome, claimed: Millis) {
         let due = match outcome {
             Outcome::Succeeded(success) => return self.succeed(id, success),
             Outcome::Dead { error } => {
@@ -41,11 +41,18 @@ impl Shard {
                 let due = self.after(*delay);
                 if *whole_key && self.hold_key(id, due) { self.now } else { due }
             }
-            Outcome::HandBack | Outcome::Shelve { .. } => self.now,
+            Outcome::Interrupted => {
+                self.job(id).expires = None;
+                self.now
+            }
+            Outcome::HandBack | Outcome::Shelve { .. } => {
+                self.refund(id, claimed);
+                self.now
+            }
         };
         if self.goes_on(id) {
             match outcome {
-                Outcome::HandBack => self.offer(id, true),
+                Outcome::HandBack | Outcome::Interrupted => self.offer(id, true),
                 Outcome::Shelve { shelf } => self.shelve(id, shelf),
                 _ => self.schedule(id, due),
             }

@@ -49,6 +49,8 @@ pub(super) struct Shard {
     pub(super) sources: HashMap<Partition, u64>,
     pub(super) schedules: HashMap<String, (Vec<u8>, Millis)>,
     pub(super) ticks: BTreeSet<(Millis, String)>,
+    /// Since when there has been a valid lease without a break.
+    pub(super) watched_since: Millis,
     pub(super) largest: usize,
     turns: u64,
     /// A sleeping worker should wake.

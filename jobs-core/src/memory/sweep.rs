@@ -12,7 +12,23 @@ impl Shard {
         self.leases.get(&run).is_some_and(|&deadline| deadline > 0)
     }
 
+    pub(super) fn end_lease_if_behind(&mut self, run: Uid, lane: u8, answered: u64) {
+        if self.lanes.get(&(run, lane)).copied().unwrap_or(0) < answered {
+            self.leases.entry(run).and_modify(|deadline| *deadline = 0);
+        }
+    }
+
+    pub(super) fn workers(&self) -> usize {
+        self.leases.values().filter(|&&deadline| deadline >= self.now).count()
+    }
+
     pub(super) fn renew(&mut self, request: &Renewal) -> Pulse {
+        for (lane, answered) in (0..).zip(request.answered) {
+            self.end_lease_if_behind(request.run, lane, answered);
+        }
+        if request.join && self.workers() == 0 {
+            self.watched_since = self.now;
+        }
         let lost = !(request.join || self.has_lease(request.run));
         if !lost {
             self.leases.insert(request.run, self.now + request.lease);

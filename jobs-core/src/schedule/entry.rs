@@ -30,7 +30,7 @@ pub(crate) struct Template {
     rules: Option<Box<Rules>>,
 }
 
-/// The time during which a worker has been watching schedules, on the store's clock.
+/// The time during which the queue has had a worker, on the store's clock.
 #[derive(Clone, Copy)]
 pub(crate) struct Vigil {
     pub(crate) since: Millis,

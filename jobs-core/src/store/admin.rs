@@ -2,7 +2,7 @@
 
 use super::{Due, Millis, Partition, StoreResult, Uid, system_time};
 use crate::codec::Envelope;
-use crate::registry::Need;
+use crate::shelf::Shelf;
 use crate::text::Printable;
 use crate::{QueueSettings, QueueStats, Rate};
 use async_trait::async_trait;
@@ -205,7 +205,7 @@ impl JobInfo {
 
     /// What a waiting job is waiting for, in words.
     pub fn waiting_for(&self) -> Option<String> {
-        let shelf = self.shelf.as_deref().map(|shelf| Need::parse(shelf).to_string());
+        let shelf = self.shelf.as_deref().map(|shelf| Shelf::parse(shelf).to_string());
         let key = self.key.as_deref().filter(|_| self.state == State::Waiting);
         shelf.or(key.map(|key| match key.split_once('\n') {
             Some((group, key)) => format!(

@@ -54,6 +54,8 @@ pub const SCHEDULES_PAGE: usize = 32;
 pub struct Schedules {
     /// The store's clock.
     pub now: Millis,
+    /// Since when the partition has had a valid lease without a break, or `now` if it has none.
+    pub watched_since: Millis,
     /// Names and entries.
     pub entries: Vec<(String, ByteBuf)>,
     /// When the first of all entries falls due.

@@ -54,6 +54,9 @@ pub struct ClaimId {
 pub struct Settlement {
     /// The claim that holds them.
     pub claim: ClaimId,
+    /// No later than when the claim was made. Jobs that did not start are taken off their rates
+    /// from here.
+    pub claimed: Millis,
     /// Jobs that succeeded and leave nothing behind.
     pub done: Vec<Uid>,
     /// All others.
@@ -84,7 +87,9 @@ pub enum Outcome {
         /// Its whole key waits, if it has one, and it keeps its place in the line.
         whole_key: bool,
     },
-    /// It was not finished, through no fault of its own, and goes to the front of the queue.
+    /// It was stopped through no fault of its own, and goes to the front of the queue.
+    Interrupted,
+    /// It did not start, and goes to the front of the queue.
     HandBack,
     /// This worker cannot run it. It waits until a worker asks for this shelf.
     Shelve {
@@ -134,7 +139,10 @@ impl Outcome {
 pub struct Demand {
     /// Sent again, the claim gets the jobs that it got at first.
     pub claim: ClaimId,
-    /// The most jobs in all.
+    /// The number of the lane's last demand that was answered, or 0. If the store has not seen it,
+    /// it has lost writes, and its claims are not what the worker believes. That ends the lease.
+    pub answered: u64,
+    /// The most jobs in all, which may be none.
     pub count: usize,
     /// Shelves to take from first, each with the most to take.
     pub shelves: Vec<(String, usize)>,

@@ -1,7 +1,7 @@
 //! The requests and replies of [`Store::renew`](super::Store::renew) and
 //! [`Store::sweep`](super::Store::sweep).
 
-use super::{Losses, Millis, Outlook, Uid};
+use super::{LANES, Losses, Millis, Outlook, Uid};
 use serde::Deserialize;
 
 /// Takes or extends a lease. One that has lapsed can be extended until its recovery begins.
@@ -13,6 +13,8 @@ pub struct Renewal {
     pub lease: Millis,
     /// Whether the run has yet to hear that it has the lease.
     pub join: bool,
+    /// For each lane, as in [`Demand::answered`](super::Demand::answered).
+    pub answered: [u64; LANES],
 }
 
 /// The reply to a [`Renewal`].

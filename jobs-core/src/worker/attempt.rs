@@ -6,7 +6,8 @@ use super::{Shared, triage};
 use crate::codec::{ArgumentError, Envelope, Extras};
 use crate::context::Stop;
 use crate::handler::{Failed, Finished, Work};
-use crate::registry::{Handler, Need};
+use crate::registry::Handler;
+use crate::shelf::Need;
 use crate::store::Outcome;
 use crate::{Client, Context};
 use futures_util::FutureExt;
@@ -39,10 +40,14 @@ fn decode(shared: &Shared, handler: &Handler, task: &Task) -> Result<(Work, Extr
     let undecodable = |error| triage::undecodable(shared, task.context.id(), &error);
     let mut envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
     if let Some(version) = envelope.extras.version.filter(|&version| version > spec.version) {
-        return Err(triage::stranded(shared, Need::Version(envelope.name, version)));
+        return Err(triage::stranded(shared, Need::Version(envelope.name, version), task.suspect));
     }
     if let Some(argument) = envelope.unknown_argument(spec.arguments).map_err(undecodable)? {
-        return Err(triage::stranded(shared, Need::Argument(envelope.name, argument)));
+        return Err(triage::stranded(
+            shared,
+            Need::Argument(envelope.name, argument),
+            task.suspect,
+        ));
     }
     task.context.set_headers(std::mem::take(&mut envelope.extras.headers));
     // A user's `Deserialize` may panic too.

@@ -97,6 +97,7 @@ impl Dispatcher {
             if let Some(outlook) = post.pulse.lock().take() {
                 source.overhear(outlook, now);
             }
+            source.poked |= post.joined.swap(false, Relaxed);
             source.poked |= source.next_due.take_if(|due| *due <= now).is_some();
         }
 
@@ -188,7 +189,8 @@ impl Dispatcher {
                 poked: source.poked,
             };
             let claim = source.depart(lane, flight, Instant::now());
-            let demand = (count > 0).then_some(Demand { claim, count, shelves });
+            let demand =
+                Some(Demand { claim, answered: tenure.answered.lock()[lane], count, shelves });
             let request = Exchange { run: tenure.run, settle, demand };
             self.exchanges.push(Box::pin(exchange(
                 self.shared.clone(),
@@ -224,6 +226,7 @@ impl Dispatcher {
             source.poked = true;
             return shared.lose(post, &tenure);
         };
+        tenure.answered.lock()[usize::from(id.lane)] = id.number;
         let received = Instant::now();
         report::losses(&shared.posts[post].partition, &answer.losses);
         for (uid, outcome) in settled.into_iter().flat_map(|settlement| settlement.outcomes) {
@@ -241,7 +244,8 @@ impl Dispatcher {
         source.served += answer.jobs.len() as f64 / source.weight;
         self.pace.claimed(&answer.jobs, received - sent);
 
-        let claim = Arc::new(Claim { id, post, tenure, received, store_time });
+        let claim =
+            Arc::new(Claim { id, post, tenure, received, round_trip: received - sent, store_time });
         let mut floor = shared.floor.lock();
         let admit = |job| triage::admit(shared, &mut floor, &claim, job);
         if let Some(limited) = answer.jobs.into_iter().map(admit).reduce(|a, b| a || b) {

@@ -5,7 +5,7 @@ use super::attempt;
 use super::lease::Tenure;
 use crate::Context;
 use crate::context::Stop;
-use crate::store::{BATCH_BYTES, BATCH_JOBS, ClaimId, Millis, Outcome, Settlement, Uid};
+use crate::store::{BATCH_BYTES, BATCH_JOBS, ClaimId, Millis, Outcome, Settlement, Uid, millis};
 use slab::Slab;
 use std::collections::{BTreeSet, VecDeque};
 use std::{sync::Arc, time::Duration};
@@ -18,6 +18,7 @@ pub(super) struct Claim {
     pub(super) post: usize,
     pub(super) tenure: Arc<Tenure>,
     pub(super) received: Instant,
+    pub(super) round_trip: Duration,
     /// The store's clock then.
     pub(super) store_time: Millis,
 }
@@ -48,7 +49,8 @@ pub(super) struct Floor {
     unsettled: Vec<VecDeque<Unsettled>>,
     /// For each handler, its jobs that are running or in the backlog.
     pub(super) per_handler: Vec<usize>,
-    pub(super) suspects: usize,
+    /// The claim of each suspect that is running or in the backlog.
+    suspects: Vec<Arc<Claim>>,
     /// How many attempts have ended, and the time that they took together.
     pub(super) totals: (u64, Duration),
 }
@@ -61,7 +63,7 @@ impl Floor {
             runners: 0,
             unsettled: (0..posts).map(|_| VecDeque::new()).collect(),
             per_handler: vec![0; handlers],
-            suspects: 0,
+            suspects: Vec::new(),
             totals: (0, Duration::ZERO),
         }
     }
@@ -75,9 +77,14 @@ impl Floor {
         self.running.iter().map(|(_, (context, claim))| (context, &**claim))
     }
 
+    /// A wedged suspect stops counting once it has been let go, or it would bar the others for ever.
+    pub(super) fn has_suspect(&self) -> bool {
+        self.suspects.iter().any(|claim| !claim.tenure.is_lost())
+    }
+
     pub(super) fn accept(&mut self, task: Task) {
         self.per_handler[task.handler] += 1;
-        self.suspects += usize::from(task.suspect);
+        self.suspects.extend(task.suspect.then(|| task.claim.clone()));
         // A job that was claimed ahead must not hold up a more urgent one.
         let urgency = |task: &Task| task.context.id().uid.priority() as u8;
         let place = self.backlog.iter().rposition(|other| urgency(other) <= urgency(&task));
@@ -97,7 +104,9 @@ impl Floor {
 
     fn release(&mut self, task: Task, outcome: Option<Outcome>) {
         self.per_handler[task.handler] -= 1;
-        self.suspects -= usize::from(task.suspect);
+        if task.suspect {
+            self.suspects.retain(|claim| !Arc::ptr_eq(claim, &task.claim));
+        }
         self.record(task.claim, task.context.id().uid, outcome);
     }
 
@@ -156,8 +165,10 @@ impl Floor {
             }
             let place =
                 settlements.iter().rposition(|s| s.claim == claim.id).unwrap_or_else(|| {
+                    let claimed = claim.store_time.saturating_sub(millis(claim.round_trip));
                     settlements.push(Settlement {
                         claim: claim.id,
+                        claimed,
                         done: vec![],
                         outcomes: vec![],
                     });

@@ -1,9 +1,10 @@
 //! Keeps one lease on each partition, from a thread that handlers cannot starve.
 
 use super::{Shared, upkeep};
-use crate::store::{Millis, Outlook, Partition, Renewal, Uid, millis};
+use crate::store::{LANES, Millis, Outlook, Partition, Renewal, Uid, millis};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, sync::Arc};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
@@ -18,6 +19,8 @@ const WEDGED_AFTER_LEASES: u32 = 4;
 pub(super) struct Post {
     pub(super) partition: Partition,
     tenure: Mutex<Option<Arc<Tenure>>>,
+    /// There is a new tenure, until the dispatcher notices.
+    pub(super) joined: AtomicBool,
     /// The outlook of the last renewal, until the dispatcher takes it.
     pub(super) pulse: Mutex<Option<Outlook>>,
     /// Until when, on the store's clock, a lapsed lease can be believed.
@@ -34,6 +37,8 @@ pub(super) struct Post {
 pub(super) struct Tenure {
     pub(super) run: Uid,
     pub(super) lost: CancellationToken,
+    /// For each lane, the number of the last exchange that was answered.
+    pub(super) answered: Mutex<[u64; LANES]>,
 }
 
 impl Tenure {
@@ -47,6 +52,7 @@ impl Post {
         Self {
             partition,
             tenure: Mutex::default(),
+            joined: AtomicBool::new(false),
             pulse: Mutex::default(),
             recover_until: Mutex::default(),
             chores: Notify::new(),
@@ -67,7 +73,7 @@ impl Shared {
             let queue = self.posts[post].partition.queue();
             tracing::warn!(
                 queue,
-                "lost the lease: the jobs held under it are stopped, to run again"
+                "lost the lease: the jobs held under it are stopped, and left to recovery"
             );
         }
         tenure.lost.cancel();
@@ -146,9 +152,15 @@ async fn renew(shared: &Shared, index: usize) {
     let (post, store) = (&shared.posts[index], shared.client.store());
     let mut contact = Contact { lease: millis(shared.lease), since: 0, last: 0 };
     loop {
-        let tenure = Arc::new(Tenure { run: Uid::fresh(), lost: CancellationToken::new() });
-        let mut renewal = Renewal { run: tenure.run, lease: contact.lease, join: true };
+        let tenure = Arc::new(Tenure {
+            run: Uid::fresh(),
+            lost: CancellationToken::new(),
+            answered: Mutex::default(),
+        });
+        let mut renewal =
+            Renewal { run: tenure.run, lease: contact.lease, join: true, answered: [0; LANES] };
         while !tenure.is_lost() {
+            renewal.answered = *tenure.answered.lock();
             let pulse = shared.report.persist(|| store.renew(&post.partition, &renewal)).await;
             let next = Instant::now() + shared.lease / RENEWALS_PER_LEASE;
             if pulse.lost {
@@ -157,6 +169,7 @@ async fn renew(shared: &Shared, index: usize) {
             }
             if std::mem::take(&mut renewal.join) {
                 *post.tenure.lock() = Some(tenure.clone());
+                post.joined.store(true, Relaxed);
             }
             let recover_until = contact.reached(pulse.outlook.now).filter(|_| pulse.lapsed);
             *post.recover_until.lock() = recover_until;

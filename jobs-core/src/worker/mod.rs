@@ -33,8 +33,9 @@ use hooks::Hooks;
 use lease::Post;
 use parking_lot::Mutex;
 use report::Report;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -214,8 +215,7 @@ impl Worker {
                 error.prefixed(format_args!("cannot schedule `{}`", handler.spec.name))
             })?;
         }
-        let runnable = registry.handlers.iter().map(|handler| self.can_run(handler));
-        let runnable = runnable.collect::<Result<_>>()?;
+        let runnable = self.check_lent(&registry)?;
         let posts =
             self.queues.iter().map(|(queue, _)| self.client.partition(queue).map(Post::new));
         let posts: Vec<_> = posts.collect::<Result<_>>()?;
@@ -262,23 +262,29 @@ impl Worker {
         Ok(())
     }
 
-    /// A handler may lack what it borrows only if none of its queues is served.
-    fn can_run(&self, handler: &crate::registry::Handler) -> Result<bool> {
-        let Some(missing) = (handler.lent)().into_iter().find(|lent| !self.provided.has(lent))
-        else {
-            return Ok(true);
-        };
-        if !handler.spec.queues().any(|own| self.queues.iter().any(|(queue, _)| queue == own)) {
-            return Ok(false);
+    /// Returns which handlers have all that they borrow. Only one whose queues are not served may not.
+    fn check_lent(&self, registry: &Registry) -> Result<Vec<bool>> {
+        let (mut runnable, mut complaints) = (Vec::new(), BTreeMap::new());
+        for handler in &registry.handlers {
+            let missing: Vec<_> =
+                (handler.lent)().into_iter().filter(|lent| !self.provided.has(lent)).collect();
+            runnable.push(missing.is_empty());
+            if handler.spec.queues().any(|own| self.queues.iter().any(|(queue, _)| queue == own)) {
+                for lent in missing {
+                    let (job, name, advice) =
+                        (handler.spec.name, lent.name, self.provided.advice(&lent));
+                    let complaint = format!(
+                        "job `{job}` borrows a `{name}`, and the worker has none: {advice}"
+                    );
+                    complaints.entry(name).or_insert(complaint);
+                }
+            }
         }
-        let (job, lent) = (handler.spec.name, missing.name);
-        let call = match lent.starts_with("dyn ") {
-            true => format!("provide_arc::<{lent}>(…)"),
-            false => format!("provide::<{lent}>(…)"),
-        };
-        Err(setup(format!(
-            "job `{job}` borrows a `{lent}`, and the worker has none: call `.{call}` on the worker"
-        )))
+        if complaints.is_empty() {
+            Ok(runnable)
+        } else {
+            Err(setup(Vec::from_iter(complaints.into_values()).join("\n")))
+        }
     }
 }
 

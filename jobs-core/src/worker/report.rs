@@ -3,11 +3,12 @@
 use super::Shared;
 use crate::JobId;
 use crate::backoff::reconnect_pause;
-use crate::registry::Need;
+use crate::job::Spec;
+use crate::shelf::Shelf;
 use crate::store::{Losses, Millis, Partition, StoreResult};
-use crate::text::Printable;
+use crate::text::{Printable, suggest};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -33,7 +34,16 @@ pub(super) struct Report {
 
 pub(super) fn started(shared: &Shared) {
     let queues: Vec<_> = shared.posts.iter().map(|post| post.partition.queue()).collect();
-    let jobs: Vec<_> = shared.registry.handlers.iter().map(|handler| handler.spec.name).collect();
+    let specs = || shared.registry.handlers.iter().map(|handler| handler.spec);
+    let served = specs().filter(|spec| spec.queues().any(|queue| queues.contains(&queue)));
+    let jobs: Vec<_> = served.map(|spec| spec.name).collect();
+    let named: BTreeSet<_> = specs().flat_map(Spec::queues).collect();
+    for queue in queues.iter().filter(|queue| !named.contains(*queue)) {
+        warn!(
+            "no job of this program names the queue `{queue}`; {}",
+            suggest(queue, named.iter().copied())
+        );
+    }
     info!(
         store = %shared.client.store().address(),
         queues = %queues.join(","),
@@ -71,7 +81,7 @@ impl Report {
         error!("job {id} is dead: {}", Printable(error));
     }
 
-    pub(super) fn stranded(&self, need: Need<'_>) {
+    pub(super) fn stranded(&self, need: Shelf<'_>) {
         let mut stranded = self.stranded.lock();
         let need = need.to_string();
         if stranded.len() < STRANDED_KINDS || stranded.contains_key(&need) {
@@ -82,7 +92,7 @@ impl Report {
     /// Logs what has happened since the last summary, and returns the time until the next.
     pub(super) fn summarise(&self, running: usize) -> Duration {
         for (need, count) in std::mem::take(&mut *self.stranded.lock()) {
-            warn!("this build cannot run {count} jobs: they wait for {need}");
+            warn!(count, "this build cannot run some jobs, which wait for {need}");
         }
         let counts =
             [&self.succeeded, &self.failed, &self.dead].map(|count| count.swap(0, Relaxed));

@@ -35,6 +35,10 @@ impl Dispatcher {
         self.shared.floor.lock().stop(Stop::Shutdown, |_, _| true);
         timeout_at(now + reserve / 2, self.until(Self::is_settled)).await.ok();
 
+        for (context, _) in self.shared.floor.lock().running() {
+            tracing::warn!(id = %context.id(), "a job that cannot be stopped is handed back while it runs");
+        }
+
         // Renewals stop last. Resigning hands back whatever is still held, known to us or not.
         self.shared.retired.cancel();
         let resigned = timeout_at(now + reserve * 9 / 10, upkeep::resign(&self.shared)).await;

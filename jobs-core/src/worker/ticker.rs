@@ -8,6 +8,7 @@ use crate::store::{Batch, Millis, NewJob, Origin, Partition, ScheduleChange, Sch
 use crate::text::Printable;
 use crate::{Error, ErrorKind, Result, Schedule};
 use futures_util::future::{join, join_all};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -37,14 +38,14 @@ impl Ticker<'_> {
         let timing = schedule.timing().expect("checked when the worker started");
         let name = Entry::name(job, None);
         // Up to when this worker has seen its own schedule served, by whomever.
-        let (mut since, mut served) = (None, None);
+        let mut served = None;
         loop {
-            let Schedules { now, mut entries, .. } = self.read(Some(&name)).await;
-            let vigil = Vigil { since: *since.get_or_insert(now), now };
+            let Schedules { now, watched_since, mut entries, .. } = self.read(Some(&name)).await;
+            let vigil = Vigil { since: watched_since, now };
             let expected = entries.pop().map(|(_, entry)| entry.into_vec());
             // An entry for other times is another build's: its ticks were not missed by this one.
             let old = expected.as_deref().and_then(|entry| Entry::decode(entry).ok());
-            let own = served.unwrap_or(vigil.since);
+            let own = served.unwrap_or(now);
             let last = old.map_or(own, |old| {
                 if old.schedule == *schedule { old.last } else { old.last.max(own) }
             });
@@ -58,7 +59,7 @@ impl Ticker<'_> {
                 let entry = Some((entry.encode(), forget_at));
                 self.swap(ScheduleChange { name: name.clone(), expected, entry }, &jobs).await;
                 // The next read shows whether that won.
-                served.get_or_insert(vigil.since);
+                served = Some(own);
                 continue;
             }
             served = Some(now);
@@ -85,10 +86,16 @@ impl Ticker<'_> {
             );
             Ok(template.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?.job_for(*tick))
         };
-        let refused = |error: &Error| {
-            tracing::error!("a tick was dropped: {}", Printable(&error.to_string()))
+        // Middleware may panic: a tick has none of the task-locals that a caller would have.
+        let guarded = |tick| {
+            let job = catch_unwind(AssertUnwindSafe(|| job_for(tick)));
+            let job = job.unwrap_or_else(|_| Err(Error::other("middleware panicked")));
+            job.inspect_err(|error| {
+                tracing::error!(name, "a tick was dropped: {}", Printable(&error.to_string()))
+            })
+            .ok()
         };
-        ticks.iter().filter_map(|tick| job_for(tick).inspect_err(refused).ok()).collect()
+        ticks.iter().filter_map(guarded).collect()
     }
 
     /// Serves the schedules that were made at run time, when the dispatcher hears that one is due.
@@ -98,17 +105,16 @@ impl Ticker<'_> {
             // The first renewal was answered before this task began.
             news.mark_changed();
         }
-        let (mut due, mut since) = (None, None);
+        let mut due = None;
         loop {
             tokio::select! {
                 _ = news.changed() => {
                     let (now, next): (Millis, Option<Millis>) = *news.borrow_and_update();
-                    since.get_or_insert(now);
                     due = next.map(|next| instant(next, now));
                 }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    let Schedules { now, entries, next_tick } = self.read(None).await;
-                    let vigil = Vigil { since: *since.get_or_insert(now), now };
+                    let Schedules { now, watched_since, entries, next_tick } = self.read(None).await;
+                    let vigil = Vigil { since: watched_since, now };
                     join_all(entries.into_iter().map(|(name, entry)| self.fire(name, entry.into_vec(), vigil))).await;
                     due = next_tick.map(|next| instant(next, now));
                 }

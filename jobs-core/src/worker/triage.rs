@@ -3,7 +3,7 @@
 use super::Shared;
 use super::floor::{Claim, Floor, Task};
 use crate::codec::{ArgumentError, Envelope};
-use crate::registry::Need;
+use crate::shelf::{Need, Shelf};
 use crate::store::{Claimed, Outcome, SUSPECT_CRASHES};
 use crate::{Context, JobId};
 use std::sync::Arc;
@@ -42,35 +42,39 @@ fn find_handler(
     name: &str,
     suspect: bool,
 ) -> Result<usize, Outcome> {
-    let handler = runnable(shared, name).ok_or_else(|| stranded(shared, Need::Job(name)))?;
-    let need = if handler_room(shared, floor, handler) == 0 {
-        Need::Job(name)
-    } else if suspect && floor.suspects > 0 {
-        Need::Isolation
-    } else {
-        return Ok(handler);
-    };
-    Err(Outcome::Shelve { shelf: need.shelf() })
+    let handler =
+        runnable(shared, name).ok_or_else(|| stranded(shared, Need::Job(name), suspect))?;
+    if handler_room(shared, floor, handler) == 0 || (suspect && floor.has_suspect()) {
+        return Err(Outcome::Shelve {
+            shelf: Shelf { suspect, need: Some(Need::Job(name)) }.name(),
+        });
+    }
+    Ok(handler)
 }
 
 /// How many jobs this worker could take from `shelf` now.
 pub(super) fn shelf_room(shared: &Shared, floor: &Floor, shelf: &str) -> usize {
+    let Shelf { suspect, need } = Shelf::parse(shelf);
+    let most = if suspect { usize::from(!floor.has_suspect()) } else { usize::MAX };
     let spec = |handler: &usize| shared.registry.handlers[*handler].spec;
-    let handler = match Need::parse(shelf) {
-        Need::Isolation => return usize::from(floor.suspects == 0),
-        Need::Job(job) => runnable(shared, job),
-        Need::Argument(job, name) => {
+    let handler = match need {
+        None => return most,
+        Some(Need::Job(job)) => runnable(shared, job),
+        Some(Need::Argument(job, name)) => {
             runnable(shared, job).filter(|h| spec(h).arguments.contains(&name))
         }
-        Need::Version(job, version) => runnable(shared, job).filter(|h| spec(h).version >= version),
+        Some(Need::Version(job, version)) => {
+            runnable(shared, job).filter(|h| spec(h).version >= version)
+        }
     };
-    handler.map_or(0, |handler| handler_room(shared, floor, handler))
+    handler.map_or(0, |handler| handler_room(shared, floor, handler).min(most))
 }
 
 /// The outcome of a job that needs another build.
-pub(super) fn stranded(shared: &Shared, need: Need<'_>) -> Outcome {
-    shared.report.stranded(need);
-    Outcome::Shelve { shelf: need.shelf() }
+pub(super) fn stranded(shared: &Shared, need: Need<'_>, suspect: bool) -> Outcome {
+    let shelf = Shelf { suspect, need: Some(need) };
+    shared.report.stranded(shelf);
+    Outcome::Shelve { shelf: shelf.name() }
 }
 
 /// The outcome of a job that no attempt could mend. Its bytes are kept, for a retry after a fix.

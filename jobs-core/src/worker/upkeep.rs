@@ -34,7 +34,7 @@ async fn sweep(shared: &Arc<Shared>, index: usize, request: impl Fn() -> Sweep) 
         report::losses(partition, &swept.losses);
         if swept.recovered > 0 {
             let (queue, count) = (partition.queue(), swept.recovered);
-            tracing::warn!(queue, "recovered {count} jobs from a worker that went silent");
+            tracing::warn!(count, queue, "recovered the jobs of a worker that went silent");
         }
         for uid in swept.dead {
             let id = JobId::new(partition.clone(), uid);

@@ -48,7 +48,7 @@ impl Attempt<'_> {
             (Some(Err(failed)), None) => failed,
             (_, stop) => {
                 tracing::info!("job interrupted: {}", stop.unwrap_or(Stop::Shutdown));
-                return Some(Outcome::HandBack);
+                return Some(Outcome::Interrupted);
             }
         };
         Some(self.fail(failed))

@@ -68,7 +68,7 @@ struct Model {
     runs: Vec<Uid>,
     ids: Vec<Uid>,
     /// Every claim that got jobs, even one that has since been recovered.
-    claims: Vec<(Uid, ClaimId, Vec<Uid>)>,
+    claims: Vec<(Uid, ClaimId, Millis, Vec<Uid>)>,
     claim_number: u64,
     history: Vec<Request>,
     seen: BTreeSet<String>,
@@ -166,6 +166,7 @@ impl Model {
             1 => Outcome::Retry { delay, error: format!("error {delay}") },
             2 => Outcome::Dead { error: "é".into() },
             3 => Outcome::Snooze { delay, whole_key: self.rng.bool() },
+            4 if self.rng.bool() => Outcome::Interrupted,
             4 => Outcome::HandBack,
             _ => Outcome::Shelve { shelf: SHELVES[self.rng.usize(..3)].into() },
         }
@@ -174,8 +175,8 @@ impl Model {
     fn exchange(&mut self, run: Uid) -> Exchange {
         let mut settle = vec![];
         let own: Vec<_> = self.claims.iter().filter(|claim| claim.0 == run).cloned().collect();
-        for (_, claim, ids) in own.into_iter().rev().take(4) {
-            let mut settlement = Settlement { claim, done: vec![], outcomes: vec![] };
+        for (_, claim, claimed, ids) in own.into_iter().rev().take(4) {
+            let mut settlement = Settlement { claim, claimed, done: vec![], outcomes: vec![] };
             for id in ids {
                 match self.rng.u8(..4) {
                     0 => settlement.done.push(id),
@@ -188,7 +189,7 @@ impl Model {
         self.claim_number += 1;
         let claim = ClaimId { number: self.claim_number, lane: self.rng.u8(..LANES as u8) };
         let shelves = SHELVES.map(|shelf| (shelf.to_string(), self.rng.usize(..3))).into();
-        let demand = Demand { claim, count: self.rng.usize(1..8), shelves };
+        let demand = Demand { claim, answered: 0, count: self.rng.usize(1..8), shelves };
         Exchange { run, settle, demand: (self.rng.u8(..5) > 0).then_some(demand) }
     }
 
@@ -215,9 +216,14 @@ impl Model {
             50..55 => {
                 let run = self.uid(Priority::Normal);
                 self.runs.push(run);
-                Request::Renew(Renewal { run, lease: LEASE, join: true })
+                Request::Renew(Renewal { run, lease: LEASE, join: true, answered: [0; LANES] })
             }
-            55..62 => Request::Renew(Renewal { run: run?, lease: LEASE, join: false }),
+            55..62 => Request::Renew(Renewal {
+                run: run?,
+                lease: LEASE,
+                join: false,
+                answered: [self.rng.u64(..20) / 19 * self.claim_number, 0],
+            }),
             62..69 => {
                 Request::Sweep(Sweep { recover_until: Some(self.memory.now()), ..Sweep::default() })
             }
@@ -262,7 +268,10 @@ impl Model {
             && !got.jobs.is_empty()
         {
             assert_eq!(got.losses.dangling, []);
-            self.claims.push((*run, demand.claim, got.jobs.iter().map(|job| job.id).collect()));
+            if !self.claims.iter().any(|claim| (claim.0, claim.1) == (*run, demand.claim)) {
+                let ids = got.jobs.iter().map(|job| job.id).collect();
+                self.claims.push((*run, demand.claim, self.memory.now(), ids));
+            }
         }
 
         let states = self.redis.audit().unwrap();
@@ -308,7 +317,13 @@ impl Model {
             }))
             .await;
             let run = self.uid(Priority::Normal);
-            self.step(Request::Renew(Renewal { run, lease: LEASE, join: true })).await;
+            self.step(Request::Renew(Renewal {
+                run,
+                lease: LEASE,
+                join: true,
+                answered: [0; LANES],
+            }))
+            .await;
             let mut request =
                 self.memory.demand(run, BATCH_JOBS, &SHELVES.map(|shelf| (shelf, BATCH_JOBS)));
             let Answer::Exchanged(got) = self.step(Request::Exchange(request.clone())).await else {
@@ -316,7 +331,7 @@ impl Model {
             };
             let (claim, done) =
                 (request.demand.take().unwrap().claim, got.jobs.iter().map(|job| job.id).collect());
-            request.settle.push(Settlement { claim, done, outcomes: vec![] });
+            request.settle.push(Settlement { claim, claimed: 0, done, outcomes: vec![] });
             self.step(Request::Exchange(request)).await;
             self.step(Request::Sweep(Sweep { resign: Some(run), ..Sweep::default() })).await;
             let keys: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");

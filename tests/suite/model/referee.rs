@@ -31,7 +31,7 @@ pub struct Referee {
     /// Jobs that producers sent due at once, in order, less those that an operator has moved.
     in_order: Vec<Uid>,
     claims: BTreeSet<(Uid, ClaimId)>,
-    starts: BTreeMap<String, Vec<Millis>>,
+    starts: BTreeMap<String, Vec<(ClaimId, Uid, Millis)>>,
 }
 
 impl Referee {
@@ -52,16 +52,13 @@ impl Referee {
             }
             (Request::Act(id, _), _) => self.in_order.retain(|other| other != id),
             (Request::Exchange(request), Answer::Exchanged(got)) => {
-                for (_, outcome) in
-                    request.settle.iter().flat_map(|settlement| &settlement.outcomes)
-                {
-                    if let Outcome::Succeeded(success) = outcome {
-                        success.follow_ups.iter().for_each(|job| _ = self.learn(job));
-                    }
+                for Settlement { claim, outcomes, .. } in &request.settle {
+                    outcomes.iter().for_each(|(id, outcome)| self.settled(*claim, *id, outcome));
                 }
                 let claim = request.demand.as_ref().filter(|_| !got.jobs.is_empty());
-                if claim.is_some_and(|demand| self.claims.insert((request.run, demand.claim))) {
-                    got.jobs.iter().for_each(|job| self.started(job, states, now));
+                if let Some(demand) = claim.filter(|it| self.claims.insert((request.run, it.claim)))
+                {
+                    got.jobs.iter().for_each(|job| self.started(demand.claim, job, states, now));
                 }
             }
             _ => {}
@@ -92,7 +89,28 @@ impl Referee {
         rules.is_some_and(|rules| self.rules.insert(job.id, rules.clone()).is_none())
     }
 
-    fn started(&mut self, job: &Claimed, states: &BTreeMap<Uid, State>, now: Millis) {
+    fn settled(&mut self, claim: ClaimId, id: Uid, outcome: &Outcome) {
+        match outcome {
+            Outcome::Succeeded(success) => {
+                success.follow_ups.iter().for_each(|job| _ = self.learn(job))
+            }
+            // It did not start after all.
+            Outcome::HandBack | Outcome::Shelve { .. } => {
+                self.starts
+                    .values_mut()
+                    .for_each(|starts| starts.retain(|it| (it.0, it.1) != (claim, id)));
+            }
+            _ => {}
+        }
+    }
+
+    fn started(
+        &mut self,
+        claim: ClaimId,
+        job: &Claimed,
+        states: &BTreeMap<Uid, State>,
+        now: Millis,
+    ) {
         let key_of = |id| self.rules.get(id).and_then(|rules| rules.key.clone());
         let Some((name, limits)) = key_of(&job.id).filter(|(name, _)| name != "shifting") else {
             return;
@@ -109,9 +127,9 @@ impl Referee {
         }
         if let Some((count, window)) = limits.rate.map(Rate::parts) {
             let starts = self.starts.entry(name).or_default();
-            starts.push(now);
+            starts.push((claim, job.id, now));
             assert!(
-                starts.iter().filter(|at| **at + window >= now).count() <= count as usize,
+                starts.iter().filter(|(.., at)| at + window >= now).count() <= count as usize,
                 "a rate is exceeded"
             );
         }

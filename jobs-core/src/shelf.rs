@@ -1,0 +1,67 @@
+//! What a worker must have before it takes a job from a shelf. The shelf's name says it.
+
+use crate::store::SUSPECTS;
+use crate::text::Printable;
+use std::fmt;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Shelf<'a> {
+    /// Its jobs have been in crashes, and a worker runs one such job at a time.
+    pub(crate) suspect: bool,
+    /// `None` on the shelf where recovery puts suspects, since it does not read their names.
+    pub(crate) need: Option<Need<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Need<'a> {
+    /// A handler for this job, and room for one more of it.
+    Job(&'a str),
+    Argument(&'a str, &'a str),
+    Version(&'a str, u32),
+}
+
+impl<'a> Shelf<'a> {
+    /// Job names hold no control characters, so a line feed ends one.
+    pub(crate) fn name(self) -> String {
+        let prefix = if self.suspect { SUSPECTS } else { "" };
+        match self.need {
+            None => prefix.into(),
+            Some(Need::Job(job)) => format!("{prefix}{job}"),
+            Some(Need::Argument(job, argument)) => format!("{prefix}{job}\na{argument}"),
+            Some(Need::Version(job, version)) => format!("{prefix}{job}\nv{version}"),
+        }
+    }
+
+    pub(crate) fn parse(name: &'a str) -> Self {
+        let rest = name.strip_prefix(SUSPECTS).unwrap_or(name);
+        let need =
+            rest.split_once('\n').and_then(|(job, what)| match what.split_at_checked(1)? {
+                ("a", argument) => Some(Need::Argument(job, argument)),
+                ("v", version) => Some(Need::Version(job, version.parse().ok()?)),
+                _ => None,
+            });
+        let need = need.or((!rest.is_empty()).then_some(Need::Job(rest)));
+        Self { suspect: rest.len() < name.len(), need }
+    }
+}
+
+impl fmt::Display for Shelf<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.need {
+            None => f.write_str("a worker"),
+            Some(Need::Job(job)) => write!(f, "a worker that can take job `{}`", Printable(job)),
+            Some(Need::Argument(job, argument)) => {
+                write!(
+                    f,
+                    "a worker whose `{}` knows the argument `{}`",
+                    Printable(job),
+                    Printable(argument)
+                )
+            }
+            Some(Need::Version(job, version)) => {
+                write!(f, "a worker that has version {version} of `{}`", Printable(job))
+            }
+        }?;
+        if self.suspect { f.write_str(" with no other suspect of a crash running") } else { Ok(()) }
+    }
+}
