@@ -74,6 +74,11 @@ local function take(demand)
   -- `names` and `records` are those of a lazy load, for ids that come from a ready list.
   local function consider(ids, names, records)
     local n = #taken
+    if n == 0 and not (weigh or records or next(jobs)) then
+      -- All are plain.
+      taken = ids
+      return
+    end
     for i = 1, #ids do
       local id = ids[i]
       local job, passes = jobs[id], true

@@ -7,6 +7,9 @@ local function succeed_plainly(ids)
   call_all('HDEL', key.bodies, ids)
   count('succeeded', #ids)
   local names, records = load(ids, true)
+  if not (records or next(jobs)) then
+    return
+  end
   for i = 1, #ids do
     local job = jobs[ids[i]]
     if job then
