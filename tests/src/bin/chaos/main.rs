@@ -62,7 +62,11 @@ async fn main() -> anyhow::Result<ExitCode> {
             round.extend(Fault::ALL);
             rng.shuffle(&mut round);
         }
-        stage.strike(round.remove(0), &mut rng).await?;
+        let fault = round.remove(0);
+        stage.strike(fault, &mut rng).await?;
+        if fault == Fault::KillRedis {
+            stage.strike(Fault::Throttle, &mut rng).await?;
+        }
         if struck % 20 == 0 {
             eprintln!("{struck} faults, {} jobs accepted", stage.accepted()?);
         }

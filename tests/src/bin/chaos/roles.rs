@@ -1,7 +1,7 @@
 //! What the child processes do.
 
 use crate::ledger::{Event, Ledger};
-use jobs::{Call, Context, Job, Priority, Worker, job};
+use jobs::{Call, Context, ErrorKind, Handle, Job, Priority, Worker, job};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{env, ops::Range};
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -28,6 +28,9 @@ pub enum Kind {
     Unique,
     /// A chore that has a follow-up in another queue.
     Parent,
+    /// It may expire, and its producer cancels some.
+    Fleeting,
+    Debounced,
     Chore,
     Tick,
 }
@@ -39,7 +42,9 @@ pub fn kind(job: u64) -> Kind {
         0..40 => Kind::Limited,
         40..60 => Kind::Ordered,
         60..65 => Kind::Unique,
-        65..80 => Kind::Parent,
+        65..84 => Kind::Parent,
+        84..87 => Kind::Fleeting,
+        87..90 => Kind::Debounced,
         _ => Kind::Chore,
     }
 }
@@ -91,6 +96,16 @@ pub async fn unique(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
     work(ledger, ctx, job, 0).await
 }
 
+#[job(expires = "200ms", per_worker = 1)]
+pub async fn fleeting(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
+    work(ledger, ctx, job, 0).await
+}
+
+#[job(debounce = "20ms", unique = job / BLOCK)]
+pub async fn debounced(ledger: &Ledger, ctx: &Context, job: u64) -> Done {
+    work(ledger, ctx, job, 0).await
+}
+
 #[job(queue = "ticks", every = "250ms", missed = all)]
 async fn tick(ledger: &Ledger, ctx: &Context) -> Done {
     let due = ctx.scheduled_for().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -135,28 +150,42 @@ async fn produce(ledger: &Ledger, first: u64, rate: u64) -> anyhow::Result<()> {
         for job in block + 60..block + 65 {
             send(ledger, job..job + 1, unique).await?;
         }
-        for start in (block + 65..block + BLOCK).step_by(48) {
+        send(ledger, block + 65..block + 84, chore).await?;
+        if let Some(handle) = send(ledger, block + 84..block + 87, fleeting).await?.pop() {
+            // It may have ended already, or Redis may be out of reach.
+            handle.cancel().await.ok();
+        }
+        send(ledger, block + 87..block + 90, debounced).await?;
+        for start in (block + 90..block + BLOCK).step_by(45) {
             ticks.tick().await;
-            send(ledger, start..(start + 48).min(block + BLOCK), chore).await?;
+            send(ledger, start..(start + 45).min(block + BLOCK), chore).await?;
         }
     }
     Ok(())
 }
 
-/// Sends until it is confirmed, and notes what is then sure to run.
+/// Sends until it is confirmed, and notes what is then sure to run or end on record. Returns the
+/// handles, unless it took a resend.
 async fn send<J: Job>(
     ledger: &Ledger,
-    jobs: Range<u64>,
+    mut jobs: Range<u64>,
     call: impl Fn(u64) -> Call<J>,
-) -> anyhow::Result<()> {
-    let mut sent =
-        jobs::enqueue_all(jobs.clone().map(call)).await.map(|handles| !handles[0].is_duplicate());
+) -> anyhow::Result<Vec<Handle<J>>> {
+    let mut sent = jobs::enqueue_all(jobs.clone().map(call)).await;
     while let Err(error) = sent {
-        anyhow::ensure!(error.kind() == jobs::ErrorKind::Unavailable, error);
-        sent = error.resend().await.map(|_| kind(jobs.start) != Kind::Unique);
+        anyhow::ensure!(
+            matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::QueueFull),
+            error
+        );
+        sleep(Duration::from_millis(10)).await;
+        sent = error.resend().await.map(|_| Vec::new());
     }
-    if sent? {
-        jobs.for_each(|job| ledger.note(Event::Accepted, job, 0));
+    let handles = sent?;
+    match kind(jobs.start) {
+        Kind::Unique if handles.first().is_none_or(Handle::is_duplicate) => jobs.start = jobs.end,
+        Kind::Debounced => jobs.start = jobs.end - 1,
+        _ => {}
     }
-    Ok(())
+    jobs.for_each(|job| ledger.note(Event::Accepted, job, 0));
+    Ok(handles)
 }

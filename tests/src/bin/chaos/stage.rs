@@ -1,7 +1,9 @@
 //! The server, the processes, and the faults that strike them.
 
 use crate::ledger::{self, ENTRY_BYTES, Entry};
-use crate::roles::{BLOCK, LEASE, TICK, TICK_MILLIS, chore, limited, ordered, unique};
+use crate::roles::{
+    BLOCK, LEASE, TICK, TICK_MILLIS, chore, debounced, fleeting, limited, ordered, unique,
+};
 use crate::{Options, Sabotage};
 use anyhow::Context;
 use jobs::{Client, JobId, QueueStats, State};
@@ -24,6 +26,8 @@ pub enum Fault {
     SwallowWorkersReply,
     SwallowProducersReply,
     KillRedis,
+    /// No fault, but an operator's doing: the queue is paused, with a small maximum length.
+    Throttle,
 }
 
 impl Fault {
@@ -67,7 +71,7 @@ impl Strike {
     /// Whether it may have cost the worker `life` a lease that it had at some time from `from` to `to`.
     pub fn threatens(&self, life: usize, from: u64, to: u64) -> bool {
         let aftermath = match self.fault {
-            Fault::SwallowWorkersReply => return false,
+            Fault::SwallowWorkersReply | Fault::Throttle => return false,
             // Silent connections have to time out, first the old one and then perhaps a new one.
             Fault::SilenceWorker => 7_000_000,
             _ => 2_000_000,
@@ -179,7 +183,7 @@ impl Stage {
         let candidates: Vec<_> =
             (0..self.actors.len()).filter(|&i| self.actors[i].role == role).collect();
         let index = candidates[rng.usize(..candidates.len())];
-        let actor = &mut self.actors[index];
+        let (actor, queue) = (&mut self.actors[index], self.client.queue("default")?);
         let (victim, from) = (Some(actor.life).filter(|_| fault != KillRedis), rig::micros());
         // Faults come both shorter and longer than a lease, except that a frozen worker always
         // loses its own.
@@ -193,6 +197,7 @@ impl Stage {
             SwallowWorkersReply => actor.proxy.trap("outcomes", Trap::SwallowReply),
             SwallowProducersReply => actor.proxy.trap("chore", Trap::SwallowReplyThenCut),
             KillRedis => self.server.kill(),
+            Throttle => tokio::try_join!(queue.pause(), queue.set_max_len(200)).map(drop)?,
         }
         if fault == FreezeWorker {
             length += LEASE + LEASE / 4;
@@ -202,6 +207,7 @@ impl Stage {
             KillWorker | KillProducer => self.actors[index] = self.cast(role)?,
             FreezeWorker | FreezeProducer => self.actors[index].process.thaw(),
             KillRedis => self.server.restart(),
+            Throttle => tokio::try_join!(queue.resume(), queue.set_max_len(None)).map(drop)?,
             _ => self.actors[index].proxy.heal(),
         }
         self.strikes.push(Strike { fault, victim, from, to: rig::micros() });
@@ -219,14 +225,16 @@ impl Stage {
 
     /// Counted by bodies, so that a job which is in no state at all is counted too.
     pub fn unfinished(&self) -> u64 {
-        let count = |command, queue, key| {
+        let count = |command: &str, queue: &str, key: &str| {
             self.server.run::<u64>(&format!("{command} jobs:{{{queue}.0}}:{key}"))
         };
+        let ended = [("default", "dead"), ("default", "finished"), ("follow-ups", "dead")];
+        let ended = ended.iter().map(|(queue, key)| count("ZCARD", queue, key)).sum();
         // In the order that a follow-up travels, so that it cannot slip between the counts.
         let (parents, mail) =
             (count("HLEN", "default", "bodies"), count("ZCARD", "default", "outbox"));
         let all = parents + mail + count("HLEN", "follow-ups", "bodies");
-        all.saturating_sub(count("ZCARD", "default", "dead") + count("ZCARD", "follow-ups", "dead"))
+        all.saturating_sub(ended)
     }
 
     pub async fn close(mut self) -> anyhow::Result<Evidence> {
@@ -260,6 +268,8 @@ impl Stage {
             Some("chore") => client.handle::<chore>(id).args().await?.job,
             Some("limited") => client.handle::<limited>(id).args().await?.job,
             Some("ordered") => client.handle::<ordered>(id).args().await?.job,
+            Some("fleeting") => client.handle::<fleeting>(id).args().await?.job,
+            Some("debounced") => client.handle::<debounced>(id).args().await?.job,
             Some("unique") => client.handle::<unique>(id).args().await?.job,
             _ => {
                 TICK + info.scheduled_for().duration_since(UNIX_EPOCH)?.as_millis() as u64

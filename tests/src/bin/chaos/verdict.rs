@@ -13,6 +13,7 @@ pub struct Verdict {
     accepted: u64,
     finished: u64,
     dead: u64,
+    cancelled: u64,
     lost: u64,
     early: u64,
     stuck: u64,
@@ -30,10 +31,14 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     }
     let left: HashMap<_, _> = evidence.left.iter().copied().collect();
     let dead = left.values().filter(|state| **state == State::Dead).count() as u64;
+    let cancelled = left.values().filter(|state| **state == State::Cancelled).count() as u64;
+    let faults = evidence.strikes.iter().filter(|strike| strike.fault != Fault::Throttle).count();
     // Ticks go on to the very end, so the last may not have run.
-    let stuck =
-        left.iter().filter(|(job, state)| **state != State::Dead && **job < TICK).count() as u64;
-    let mut verdict = Verdict { faults: evidence.strikes.len(), dead, stuck, ..Verdict::default() };
+    let stuck = left
+        .iter()
+        .filter(|(job, state)| !matches!(state, State::Dead | State::Cancelled) && **job < TICK)
+        .count() as u64;
+    let mut verdict = Verdict { faults, dead, cancelled, stuck, ..Verdict::default() };
     let (mut succeeded, mut failed) = (0, 0);
 
     by_job.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| entry.at));
@@ -50,7 +55,7 @@ pub fn judge(evidence: &Evidence) -> Verdict {
         let (accepted, finished) =
             (first(Event::Accepted).is_some(), first(Event::Finished).is_some());
         verdict.accepted += u64::from(accepted);
-        verdict.finished += u64::from(accepted && finished);
+        verdict.finished += u64::from(accepted && finished && !left.contains_key(&job));
         verdict.lost += u64::from(!finished && !left.contains_key(&job));
         verdict.lost += u64::from(
             kind(job) == Kind::Parent && !left.contains_key(&job) && !is_known(&(job + FOLLOW_UP)),
@@ -113,6 +118,7 @@ impl fmt::Display for Verdict {
             ("accepted", self.accepted),
             ("finished", self.finished),
             ("dead", self.dead),
+            ("cancelled", self.cancelled),
             ("lost", self.lost),
             ("early", self.early),
             ("stuck", self.stuck),
