@@ -1,7 +1,7 @@
 -- Keys: concurrency, rate, order and fairness.
 --
 -- A keyed job that is due waits in its key's line, and is released to the ready list only when the
--- key has room. So a key's backlog is never in another's way, and nothing is looked at twice. The
+-- key has room. So a key's backlog is never in another's way, and nothing polls for room. The
 -- claim checks again, and it alone counts: limits change, and a rate is about when jobs start.
 --
 -- A key's state counts its jobs that are `waiting`, `queued` and `running`. `head` is the job that an
@@ -102,9 +102,6 @@ end
 -- How many more starts the rate allows now. An entry of the log is a count and the time of the last
 -- of them, so it can only be forgotten late, never early.
 local function tokens(k)
-  if k.log == '' then
-    return (k.rule.rate or UNLIMITED) - k.used
-  end
   while k.log ~= '' do
     local at, starts = struct_unpack('>I6I4', k.log)
     if at + k.rule.window >= now then
@@ -144,14 +141,14 @@ end
 
 -- Entries are removed together, and before the set is next read or added to.
 local function write_lines()
-  call_all('ZREM', key.lines, unlined)
-  unlined = {}
+  if #unlined > 0 then
+    call_all('ZREM', key.lines, unlined)
+    unlined = {}
+  end
 end
 
 local function park(k, job)
-  if #unlined > 0 then
-    write_lines()
-  end
+  write_lines()
   call('ZADD', key.lines, 0, line_entry(job))
   k.waiting, k.ahead = k.waiting + 1, false
   -- Its turn is the oldest in the line, which keeps its place as well as being the head does.
@@ -161,9 +158,7 @@ local function park(k, job)
 end
 
 local function is_parked(job)
-  if #unlined > 0 then
-    write_lines()
-  end
+  write_lines()
   return job.key and job.turn and call('ZSCORE', key.lines, line_entry(job)) and true
 end
 
