@@ -23,10 +23,11 @@ mod connect;
 
 pub use connect::{Connect, connect, connect_env};
 pub use jobs_core::{
-    Argument, Call, Client, Context, Death, Enqueue, Enqueued, Error, ErrorKind, Failure, Handle,
-    Job, JobId, JobInfo, Missed, Next, Outgoing, Overlap, Priority, Queue, QueueSettings,
-    QueueStats, Rate, Result, Schedule, State, Stored, Worker, enqueue_all, hold_key, permanent,
-    retry_in, snooze,
+    Argument, Batch, Call, Client, Context, Cursor, Death, Enqueue, Enqueued, Error, ErrorKind,
+    Failure, Flow, FlowHandle, FlowId, FlowStatus, Handle, Input, Job, JobId, JobInfo, Missed,
+    Next, Node, Outgoing, Output, Overlap, Priority, Progress, ProgressStream, Queue,
+    QueueSettings, QueueStats, Rate, Result, Schedule, State, Stored, Worker, enqueue_all,
+    hold_key, permanent, retry_in, snooze,
 };
 
 /// Makes a function a job.

@@ -1,6 +1,6 @@
 //! A call of a job function, before it is enqueued.
 
-use crate::codec::{Envelope, Extras};
+use crate::codec::{ArgumentError, Envelope, Extras};
 use crate::identity::Identity;
 use crate::job::Spec;
 use crate::store::{Due, MAX_DELAY, NewJob, Partition, Rules, Uid, millis};
@@ -31,8 +31,8 @@ pub struct Call<J> {
 #[derive(Default)]
 pub(crate) struct Options {
     client: Option<Client>,
-    queue: Option<String>,
-    priority: Option<Priority>,
+    pub(crate) queue: Option<String>,
+    pub(crate) priority: Option<Priority>,
     patience: Duration,
     pub(crate) start: Start,
     pub(crate) extras: Extras,
@@ -46,6 +46,64 @@ pub(crate) enum Start {
     At(SystemTime),
 }
 
+/// The options that a call has in a flow too.
+macro_rules! call_options {
+    () => {
+        /// Sends this call to another queue. Workers serve it if the job lists it in `also_queues`,
+        /// or if they are told to. A job with limits or a unique lock refuses it, since those live in
+        /// its own queue.
+        pub fn queue(mut self, queue: impl Into<String>) -> Self {
+            self.options.queue = Some(queue.into());
+            self
+        }
+
+        /// Overrides the job's `priority`.
+        pub fn priority(mut self, priority: $crate::Priority) -> Self {
+            self.options.priority = Some(priority);
+            self
+        }
+
+        /// Overrides the job's `retries`.
+        pub fn retries(mut self, retries: u32) -> Self {
+            self.options.extras.retries = Some(retries);
+            self
+        }
+
+        /// Overrides the job's `timeout`.
+        pub fn timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.options.extras.timeout = Some($crate::store::millis(timeout));
+            self
+        }
+
+        /// Sets a header, which the handler reads with [`Context::header`](crate::Context::header).
+        pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+            self.options.extras.headers.insert(name.into(), value.into());
+            self
+        }
+
+        /// Overrides the job's `keep`: how long its success stays on record.
+        pub fn keep(mut self, keep: std::time::Duration) -> Self {
+            self.options.extras.keep = Some($crate::store::millis(keep));
+            self
+        }
+
+        /// Makes the job due `delay` after it is stored, for a call that is enqueued by something
+        /// else, such as [`enqueue_all`](crate::enqueue_all) or [`Context::then`](crate::Context::then).
+        /// In a flow it counts from when the jobs before it have ended.
+        pub fn delay(mut self, delay: std::time::Duration) -> Self {
+            self.options.start = $crate::call::Start::In(delay);
+            self
+        }
+
+        /// Like [`delay`](Self::delay), with a time.
+        pub fn at(mut self, time: std::time::SystemTime) -> Self {
+            self.options.start = $crate::call::Start::At(time);
+            self
+        }
+    };
+}
+pub(crate) use call_options;
+
 impl<J: Job> Call<J> {
     /// A call with these arguments, such as those that [`Handle::args`] returns.
     pub fn new(job: J) -> Self {
@@ -58,55 +116,12 @@ impl<J: Job> Call<J> {
         self
     }
 
-    /// Sends this call to another queue. Workers serve it if the job lists it in `also_queues`,
-    /// or if they are told to. A job with limits or a unique lock refuses it, since those live in
-    /// its own queue.
-    pub fn queue(mut self, queue: impl Into<String>) -> Self {
-        self.options.queue = Some(queue.into());
-        self
-    }
-
-    /// Overrides the job's `priority`.
-    pub fn priority(mut self, priority: Priority) -> Self {
-        self.options.priority = Some(priority);
-        self
-    }
-
-    /// Overrides the job's `retries`.
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.options.extras.retries = Some(retries);
-        self
-    }
-
-    /// Overrides the job's `timeout`.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.options.extras.timeout = Some(millis(timeout));
-        self
-    }
-
-    /// Sets a header, which the handler reads with [`Context::header`](crate::Context::header).
-    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.extras.headers.insert(name.into(), value.into());
-        self
-    }
+    call_options!();
 
     /// If the queue is at its [maximum length](crate::Queue::set_max_len), waits up to `patience`
     /// for room instead of failing at once. Callers that wait are served in no set order.
     pub fn wait_for_room(mut self, patience: Duration) -> Self {
         self.options.patience = patience.min(MAX_DELAY);
-        self
-    }
-
-    /// Makes the job due `delay` after it is stored, for a call that is enqueued by something
-    /// else, such as [`enqueue_all`](crate::enqueue_all) or [`Context::then`](crate::Context::then).
-    pub fn delay(mut self, delay: Duration) -> Self {
-        self.options.start = Start::In(delay);
-        self
-    }
-
-    /// Like [`delay`](Self::delay), with a time.
-    pub fn at(mut self, time: SystemTime) -> Self {
-        self.options.start = Start::At(time);
         self
     }
 
@@ -130,14 +145,9 @@ impl<J: Job> Call<J> {
     }
 
     pub(crate) fn into_draft(self) -> Result<Draft> {
-        let invalid = |cause| {
-            Error::new(ErrorKind::Invalid, format!("cannot enqueue `{}`: {cause}", J::NAME))
-        };
-        let envelope = Envelope::begin(&self.job).map_err(|error| invalid(error.to_string()))?;
-        let mut identity = Identity::default();
+        let (envelope, mut identity) = (Envelope::begin(&self.job), Identity::default());
         self.job.identify(&mut identity);
-        let rules = identity.into_rules(J::SPEC).map_err(invalid)?;
-        Ok(Draft { spec: J::SPEC, envelope, rules, options: self.options })
+        Ok(Draft::new(J::SPEC, envelope, identity)?.with(self.options))
     }
 }
 
@@ -165,6 +175,27 @@ pub(crate) struct Addressed {
 }
 
 impl Draft {
+    pub(crate) fn new(
+        spec: &'static Spec,
+        envelope: Result<Vec<u8>, ArgumentError>,
+        identity: Identity,
+    ) -> Result<Self> {
+        let invalid = |cause| {
+            Error::new(ErrorKind::Invalid, format!("cannot enqueue `{}`: {cause}", spec.name))
+        };
+        let envelope = envelope.map_err(|error| invalid(error.to_string()))?;
+        let rules = identity.into_rules(spec).map_err(invalid)?;
+        Ok(Self { spec, envelope, rules, options: Options::default() })
+    }
+
+    pub(crate) fn with(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    pub(crate) fn queue(&self) -> &str {
+        self.options.queue.as_deref().unwrap_or(self.spec.queue)
+    }
+
     /// Uses `client` unless the call named one.
     pub(crate) fn on(mut self, client: &Client) -> Self {
         self.options.client.get_or_insert_with(|| client.clone());

@@ -2,15 +2,19 @@
 
 use crate::call::{Addressed, Draft};
 use crate::handler::Provided;
-use crate::store::{Claimed, Millis, Partition, system_time};
-use crate::{Call, Client, Job, JobId, Result};
+use crate::job::Spec;
+use crate::steps::Journal;
+use crate::store::{ClaimId, Claimed, Millis, Outcome, Partition, Uid, system_time};
+use crate::{Call, Client, FlowHandle, FlowId, Job, JobId, Result};
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
-use std::{fmt, pin::pin};
+use std::{fmt, future::poll_fn, pin::pin, task::Poll};
 use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::CancellationToken;
 
 /// The running attempt. A handler gets it by taking a `&Context`; clones share the attempt.
 ///
@@ -27,8 +31,16 @@ struct Inner {
     id: JobId,
     attempt: u32,
     scheduled_for: Millis,
-    name: &'static str,
+    spec: &'static Spec,
+    /// The run and the claim that hold the job.
+    fence: (Uid, ClaimId),
     workplace: Arc<Workplace>,
+    /// Its flow, and whether it is a member of a batch.
+    flow: OnceLock<Box<(FlowId, bool)>>,
+    journal: OnceLock<Box<Journal>>,
+    /// Wakes the attempt, to see whether it is to be suspended.
+    suspender: AtomicWaker,
+    blocking: AtomicBool,
     headers: OnceLock<BTreeMap<String, String>>,
     follow_ups: Mutex<Vec<Result<Addressed>>>,
     deadline: OnceLock<Instant>,
@@ -42,6 +54,10 @@ struct Inner {
 pub(crate) struct Workplace {
     pub(crate) client: Client,
     pub(crate) provided: Provided,
+    /// The handlers' runtime.
+    pub(crate) runtime: tokio::runtime::Handle,
+    /// The worker is shutting down.
+    pub(crate) quiet: CancellationToken,
 }
 
 /// Why an attempt should stop.
@@ -75,15 +91,21 @@ impl Context {
     pub(crate) fn new(
         partition: Partition,
         job: &Claimed,
-        name: &'static str,
+        spec: &'static Spec,
+        fence: (Uid, ClaimId),
         workplace: Arc<Workplace>,
     ) -> Self {
         Self(Arc::new(Inner {
             id: JobId::new(partition, job.id),
             attempt: job.failures.saturating_add(1),
             scheduled_for: job.scheduled_for,
-            name,
+            spec,
+            fence,
             workplace,
+            flow: OnceLock::new(),
+            journal: OnceLock::new(),
+            suspender: AtomicWaker::new(),
+            blocking: AtomicBool::new(false),
             headers: OnceLock::new(),
             follow_ups: Mutex::default(),
             deadline: OnceLock::new(),
@@ -100,7 +122,12 @@ impl Context {
 
     /// The job's name.
     pub fn name(&self) -> &'static str {
-        self.0.name
+        self.0.spec.name
+    }
+
+    /// The flow or batch that the job is a part of, or a callback of.
+    pub fn flow(&self) -> Option<FlowHandle> {
+        self.0.flow.get().map(|flow| self.client().flow(flow.0.clone()))
     }
 
     /// A header that the call or the producer's middleware set.
@@ -128,8 +155,8 @@ impl Context {
         self.0.follow_ups.lock().push(addressed);
     }
 
-    /// The attempt's number, from 1. Only a failure raises it: a snooze, a shutdown and a crash do
-    /// not.
+    /// The attempt's number, from 1. Only a failure raises it: a snooze, a sleep, a shutdown and a
+    /// crash do not.
     pub fn attempt(&self) -> u32 {
         self.0.attempt
     }
@@ -188,6 +215,65 @@ impl Context {
 
     pub(crate) fn set_headers(&self, headers: BTreeMap<String, String>) {
         self.0.headers.get_or_init(|| headers);
+    }
+
+    pub(crate) fn set_flow(&self, flow: Option<FlowId>, is_member: bool) {
+        flow.into_iter().for_each(|flow| _ = self.0.flow.set(Box::new((flow, is_member))));
+    }
+
+    /// The batch that it is a member of.
+    pub(crate) fn batch(&self) -> Option<&FlowId> {
+        self.0.flow.get().filter(|flow| flow.1).map(|flow| &flow.0)
+    }
+
+    pub(crate) fn spec(&self) -> &'static Spec {
+        self.0.spec
+    }
+
+    pub(crate) fn fence(&self) -> (Uid, ClaimId) {
+        self.0.fence
+    }
+
+    pub(crate) fn workplace(&self) -> &Workplace {
+        &self.0.workplace
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.0.workplace.client
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        self.0.journal.get_or_init(Box::default)
+    }
+
+    pub(crate) fn has_journal(&self) -> bool {
+        self.0.journal.get().is_some()
+    }
+
+    pub(crate) fn set_blocking(&self) {
+        self.0.blocking.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.0.blocking.load(Relaxed)
+    }
+
+    pub(crate) fn nudge(&self) {
+        self.0.suspender.wake();
+    }
+
+    /// Completes when the handler has nothing left to do but wait. It must be polled after the
+    /// handler, which may be between two steps at any other time.
+    pub(crate) async fn suspended(&self) -> Outcome {
+        poll_fn(|cx| {
+            self.0.suspender.register(cx.waker());
+            self.0
+                .journal
+                .get()
+                .and_then(|journal| journal.suspension())
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     pub(crate) fn take_follow_ups(&self) -> Vec<Result<Addressed>> {

@@ -1,6 +1,7 @@
 //! The library's one error type.
 
 use crate::client::Unsent;
+use crate::flow::UnsentFlow;
 use crate::steer::Steering;
 use crate::store::{Fault, StoreError};
 use std::{error::Error as StdError, fmt};
@@ -21,7 +22,13 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     source: Option<BoxError>,
-    unsent: Option<Unsent>,
+    unsent: Option<Unfinished>,
+}
+
+/// What is left of an enqueue that failed.
+pub(crate) enum Unfinished {
+    Calls(Unsent),
+    Flow(UnsentFlow),
 }
 
 /// The broad cause of an [`Error`].
@@ -44,6 +51,12 @@ pub enum ErrorKind {
     NotFound,
     /// The job is not in a state that allows this.
     WrongState,
+    /// The job or flow that was waited for is dead.
+    Dead,
+    /// The job or flow that was waited for was cancelled, or expired.
+    Cancelled,
+    /// A wait's own timeout is over.
+    TimedOut,
     /// The program's jobs cannot be run as they are linked or configured.
     Setup,
     /// Made by a handler or by middleware.
@@ -78,7 +91,7 @@ impl Error {
         this
     }
 
-    pub(crate) fn with_unsent(mut self, unsent: Unsent) -> Self {
+    pub(crate) fn with_unsent(mut self, unsent: Unfinished) -> Self {
         self.0.unsent = Some(unsent);
         self
     }
@@ -100,20 +113,27 @@ impl Error {
     /// After a failed enqueue, whether the job is in the store. After a failed
     /// [`enqueue_all`](crate::enqueue_all), whether any past the [accepted](Self::accepted) are.
     pub fn stored(&self) -> Stored {
-        self.0.unsent.as_ref().map_or(Stored::No, Unsent::stored)
+        match &self.0.unsent {
+            Some(Unfinished::Calls(calls)) => calls.stored(),
+            Some(Unfinished::Flow(flow)) => flow.stored(),
+            None => Stored::No,
+        }
     }
 
     /// How many of the first calls given to a failed [`enqueue_all`](crate::enqueue_all) are
     /// certainly stored.
     pub fn accepted(&self) -> usize {
-        self.0.unsent.as_ref().map_or(0, Unsent::accepted)
+        match &self.0.unsent {
+            Some(Unfinished::Calls(calls)) => calls.accepted(),
+            _ => 0,
+        }
     }
 
     /// Finishes a failed enqueue: stores each job that was being sent, unless it turns out to be
     /// stored already, even if it has run since.
     ///
-    /// Returns how many calls are now stored, counted from the first: 1 after `enqueue`, and the
-    /// place to go on from after `enqueue_all`. An error that sending cannot cure is returned
+    /// Returns how many calls are now stored, counted from the first: 1 after `enqueue`, all the
+    /// jobs of a flow, and the place to go on from after `enqueue_all`. An error that sending cannot cure is returned
     /// as it is. The store remembers a send for a limited time, so a job that may be stored has to
     /// be resent within 10 minutes.
     ///
@@ -127,8 +147,13 @@ impl Error {
     /// # Ok(()) }
     /// ```
     pub async fn resend(mut self) -> Result<usize> {
-        match self.0.unsent.take_if(|unsent| unsent.can_resend()) {
-            Some(unsent) => unsent.resend().await,
+        match self
+            .0
+            .unsent
+            .take_if(|left| !matches!(left, Unfinished::Calls(calls) if !calls.can_resend()))
+        {
+            Some(Unfinished::Calls(calls)) => calls.resend().await,
+            Some(Unfinished::Flow(flow)) => Ok(flow.ship().await?.len()),
             None => Err(self),
         }
     }

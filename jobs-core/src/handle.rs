@@ -1,10 +1,11 @@
 //! A job that has been enqueued.
 
 use crate::call::Start;
-use crate::codec::Envelope;
+use crate::codec::{ArgumentError, Envelope};
+use crate::flow::fetch_inputs;
 use crate::store::admin::{Acted, Action};
 use crate::text::Printable;
-use crate::{Client, Error, ErrorKind, Job, JobId, JobInfo, Result, State};
+use crate::{Client, Error, ErrorKind, Job, JobId, JobInfo, Result, State, relay};
 use std::time::{Duration, SystemTime};
 use std::{fmt, marker::PhantomData};
 
@@ -43,6 +44,10 @@ impl Handle {
 }
 
 impl<J> Handle<J> {
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
     /// The job's id.
     pub fn id(&self) -> JobId {
         self.id.clone()
@@ -92,7 +97,8 @@ impl<J> Handle<J> {
         self.act("reschedule", Action::Reschedule(start.due()?)).await
     }
 
-    /// Makes a dead or cancelled job ready again, with all its attempts.
+    /// Makes a dead or cancelled job ready again, with all its attempts. It keeps its saved steps, and
+    /// its flow resumes.
     pub async fn retry(&self) -> Result {
         self.act("retry", Action::Retry).await
     }
@@ -104,7 +110,14 @@ impl<J> Handle<J> {
 
     async fn act(&self, verb: &str, action: Action) -> Result {
         let error = match self.client.store().act(&self.id.partition, self.id.uid, action).await {
-            Ok(Acted::Done) => return Ok(()),
+            // If it is in a flow, the word is passed on. Should that fail, workers do it.
+            Ok(Acted::Done) => {
+                return relay::flush(&**self.client.store(), &self.id.partition).await.or(Ok(()));
+            }
+            Ok(Acted::Skipped) => {
+                let message = "its flow was cancelled, or a job before it failed: retrying that one resumes this";
+                Error::new(ErrorKind::WrongState, message)
+            }
             Ok(Acted::Unknown) => no_record(),
             Ok(Acted::Refused(state)) => {
                 Error::new(ErrorKind::WrongState, format!("it is {state}"))
@@ -123,24 +136,46 @@ impl<J> Handle<J> {
 }
 
 impl<J: Job> Handle<J> {
-    /// The job's arguments, for as long as it is on record.
+    /// The job's arguments, for as long as it is on record. A job of a flow has them all only once the
+    /// jobs before it have ended.
     pub async fn args(&self) -> Result<J> {
-        let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
-        let read = |info: JobInfo| {
-            let envelope = Envelope::parse(&info.envelope).map_err(|e| invalid(e.to_string()))?;
-            if J::SPEC.names().all(|name| name != envelope.name) {
-                let stored = Printable(envelope.name);
-                return Err(invalid(format!("it is a `{stored}`, not a `{}`", J::NAME)));
+        let invalid = |cause: ArgumentError| Error::new(ErrorKind::Invalid, cause.to_string());
+        let read = async {
+            let info = self.info().await?.ok_or_else(no_record)?;
+            let Envelope { name, mut arguments, extras } =
+                Envelope::parse(&info.envelope).map_err(invalid)?;
+            check_name::<J>(name)?;
+            if info.blocked && !extras.inputs.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::WrongState,
+                    "it still waits for some of its arguments",
+                ));
             }
-            J::read(&envelope.arguments).map_err(|error| invalid(error.to_string()))
+            let inputs = fetch_inputs(&**self.client.store(), &extras).await?;
+            let inputs = inputs.ok_or_else(|| Error::new(ErrorKind::NotFound, FLOW_GONE))?;
+            arguments.add(&extras, &inputs).and_then(|()| J::read(&arguments)).map_err(invalid)
         };
-        let args = self.info().await?.ok_or_else(no_record).and_then(read);
-        args.map_err(|error| error.prefixed(format_args!("cannot read job {}", self.id)))
+        read.await.map_err(|error| error.prefixed(format_args!("cannot read job {}", self.id)))
     }
 }
 
-fn no_record() -> Error {
-    let message = "there is no record of it; a success leaves one only if the job has `keep`";
+pub(crate) const FLOW_GONE: &str =
+    "its flow is no longer on record, and nor are the results that it takes";
+
+/// Checks that a job which is stored under this name is a `J`.
+pub(crate) fn check_name<J: Job>(stored: &str) -> Result {
+    if J::SPEC.names().any(|name| name == stored) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Invalid,
+        format!("it is a `{}`, not a `{}`", Printable(stored), J::NAME),
+    ))
+}
+
+pub(crate) fn no_record() -> Error {
+    let message =
+        "there is no record of it; a success leaves one only for as long as the job's `keep` says";
     Error::new(ErrorKind::NotFound, message)
 }
 

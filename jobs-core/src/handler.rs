@@ -1,15 +1,93 @@
 //! The glue between a user's function and the worker. The macro only names these parts.
 
 use crate::Context;
+use crate::codec::{ArgumentError, Arguments};
 use crate::error::{BoxError, describe};
 use crate::steer::Steer;
 use crate::text::shorten;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use std::any::{Any, TypeId, type_name};
 use std::{collections::HashMap, error::Error as StdError, marker::PhantomData, sync::Arc};
 
 /// The most that is kept of one error's text.
 const MAX_ERROR: usize = 4096;
+
+/// How a handler is called.
+pub enum Entrance {
+    /// Decodes the arguments and prepares one attempt.
+    One(fn(&Arguments<'_>, Context) -> Result<Work, ArgumentError>),
+    /// It takes many calls at once.
+    Many(Bulk),
+}
+
+/// The decoded arguments of one call.
+pub type Decoded = Box<dyn Any + Send>;
+
+/// How a `bulk` handler is called.
+pub struct Bulk {
+    /// Decodes one call.
+    pub read: fn(&Arguments<'_>) -> Result<Decoded, ArgumentError>,
+    /// Prepares a run with many.
+    pub start: fn(Vec<Decoded>, Context, Outcomes) -> Work,
+}
+
+/// A [`Bulk::read`] for the job `J`.
+pub fn read_call<J: crate::Job>(arguments: &Arguments<'_>) -> Result<Decoded, ArgumentError> {
+    Ok(Box::new(J::read(arguments)?))
+}
+
+/// Undoes [`read_call`].
+pub fn calls_of<J: crate::Job>(calls: Vec<Decoded>) -> impl Iterator<Item = J> {
+    calls.into_iter().map(|call| *call.downcast().expect("its own handler read it"))
+}
+
+/// Takes a `bulk` handler's outcomes round the middleware, which sees only how the whole run ended.
+#[derive(Clone, Default)]
+pub struct Outcomes(Arc<Mutex<Option<Vec<Finished>>>>);
+
+impl Outcomes {
+    /// Keeps what `finish` makes of each value, if the handler returned one for each call.
+    pub fn finish<R: Each>(
+        &self,
+        returned: Result<R, Failed>,
+        finish: fn(R::Item) -> Finished,
+    ) -> Finished {
+        *self.0.lock() = returned?.each().map(|items| items.into_iter().map(finish).collect());
+        Ok(None)
+    }
+
+    pub(crate) fn take(&self) -> Option<Vec<Finished>> {
+        self.0.lock().take()
+    }
+}
+
+/// What a `bulk` handler can return.
+#[diagnostic::on_unimplemented(
+    message = "a `bulk` handler cannot return `{Self}`",
+    label = "expected a `Vec` with an outcome for each call, or nothing",
+    note = "each outcome is a value or a `Result`, and the whole may be in a `Result` too"
+)]
+pub trait Each {
+    /// The outcome of one call.
+    type Item;
+    /// The outcomes, unless all calls have the same.
+    fn each(self) -> Option<Vec<Self::Item>>;
+}
+
+impl Each for () {
+    type Item = ();
+    fn each(self) -> Option<Vec<()>> {
+        None
+    }
+}
+
+impl<T> Each for Vec<T> {
+    type Item = T;
+    fn each(self) -> Option<Self> {
+        Some(self)
+    }
+}
 
 /// One attempt, ready to run.
 pub enum Work {
@@ -35,6 +113,7 @@ impl Work {
 pub type Finished = Result<Option<Vec<u8>>, Failed>;
 
 /// An attempt's error, reduced to what the worker needs.
+#[derive(Clone)]
 pub struct Failed {
     pub(crate) message: String,
     pub(crate) steer: Option<Steer>,

@@ -56,7 +56,7 @@ impl<'de> Deserialize<'de> for Uid {
 }
 
 /// One shard of one queue: the unit that a store changes atomically.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
     queue: Arc<str>,
     shard: u16,
@@ -90,6 +90,18 @@ impl FromStr for Partition {
             Error::new(ErrorKind::Invalid, format!("`{}` names no shard", Printable(text)))
         })?;
         Ok(Self { shard, ..Self::of(queue)? })
+    }
+}
+
+impl Serialize for Partition {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Partition {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The jobs that are linked into this program.
 
 use crate::call::Draft;
-use crate::codec::{ArgumentError, Arguments};
-use crate::handler::{Lent, Work};
+use crate::codec::Arguments;
+use crate::handler::{Entrance, Lent};
 use crate::job::Spec;
 use crate::text::{Printable, suggest};
-use crate::{Call, Context, Error, ErrorKind, Job, Result};
+use crate::{Call, Error, ErrorKind, Job, Result};
 use std::collections::HashMap;
 
 /// A job that this program can enqueue.
@@ -36,8 +36,8 @@ pub struct Handler {
     pub path: &'static str,
     /// Its borrowed parameters.
     pub lent: fn() -> Vec<Lent>,
-    /// Decodes the arguments and prepares one attempt.
-    pub start: fn(&Arguments<'_>, Context) -> Result<Work, ArgumentError>,
+    /// How it is called.
+    pub entrance: Entrance,
 }
 
 inventory::collect!(Declaration);

@@ -2,11 +2,11 @@
 
 use crate::model::{Function, Model, Param};
 use crate::options::Options;
-use crate::rules;
 use crate::validate::stored_name;
+use crate::{entrance, rules, wiring};
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{Attribute, Ident, Path, ext::IdentExt, spanned::Spanned};
+use quote::quote;
+use syn::{Attribute, Ident, Path, ext::IdentExt};
 
 pub(crate) fn job(model: &Model<'_>, options: &Options) -> TokenStream {
     let Function { vis, sig, body, .. } = model.function;
@@ -32,18 +32,6 @@ pub(crate) fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
-/// The trait that splits the function's return type into a value and an error.
-fn split(model: &Model<'_>) -> TokenStream {
-    let returns = &model.returns;
-    quote_spanned! {generated(returns.span())=>
-        <#returns as ::jobs::internal::Split<{
-            #[allow(unused_imports)]
-            use ::jobs::internal::Infallible as _;
-            ::jobs::internal::Returns::<#returns>::FALLIBLE
-        }>>
-    }
-}
-
 /// The function that builds a call, and the type that stands for the job.
 fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
     let Function { attrs, vis, sig, body } = model.function;
@@ -54,7 +42,8 @@ fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
     let about = format!("The job that [`{0}()`] calls, and its arguments.", name.unraw());
     let registration = register(&quote!(::jobs::internal::Declaration::of::<#name>()));
     let identify = rules::identify(model, options);
-    let (spec, split, codec) = (spec(model, options), split(model), codec(model));
+    let (spec, output, codec) = (spec(model, options), entrance::output(model), codec(model));
+    let with = wiring::with(model, options);
     quote! {
         #[doc = #about]
         #[allow(non_camel_case_types, dead_code)]
@@ -70,11 +59,13 @@ fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
 
         #[automatically_derived]
         impl ::jobs::Job for #name {
-            type Output = #split::Output;
+            type Output = #output;
             const SPEC: &'static ::jobs::internal::Spec = &#spec;
             #codec
             #identify
         }
+
+        #with
 
         #registration
     }
@@ -150,13 +141,13 @@ fn handler(model: &Model<'_>, options: &Options, job: &Path) -> TokenStream {
         Param::Lent(ty) => Some(ty),
         Param::Owned(_) => None,
     });
-    let (start, path) = (start(model, job), path_of(model));
+    let (entrance, path) = (entrance::of(model, job), path_of(model));
     let registration = register(&quote! {
         ::jobs::internal::Handler {
             spec: <#job as ::jobs::Job>::SPEC,
             path: #path,
             lent: || ::std::vec![#(::jobs::internal::Lent::of::<#lent>()),*],
-            start: #start,
+            entrance: #entrance,
         }
     });
     quote! {
@@ -176,51 +167,4 @@ fn handler(model: &Model<'_>, options: &Options, job: &Path) -> TokenStream {
 
         #registration
     }
-}
-
-/// Decodes the arguments and prepares a call of `run`. For a declaration in another crate, this is
-/// also what makes the compiler compare the two signatures.
-fn start(model: &Model<'_>, job: &Path) -> TokenStream {
-    let name = &model.function.sig.ident;
-    let (arguments, context, returned) = (local("arguments"), local("context"), local("returned"));
-    let binding = |field: &Ident| {
-        format_ident!(
-            "argument_{}",
-            field.unraw(),
-            span = Span::mixed_site().located_at(field.span())
-        )
-    };
-    let fields = model.owned().map(|owned| &owned.field);
-    let bindings = fields.clone().map(binding);
-    let pattern = quote_spanned!(job.span()=> #job { #(#fields: #bindings),* });
-    let passed = model.params.iter().map(|param| match param {
-        Param::Owned(owned) => binding(&owned.field).into_token_stream(),
-        Param::Lent(ty) => quote!(::jobs::internal::lend::<#ty>(&#context)),
-    });
-    let split = split(model);
-    let finish = quote_spanned! {generated(model.returns.span())=>
-        #[allow(unused_imports)]
-        use ::jobs::internal::LocalError as _;
-        let #returned: ::core::result::Result<<#job as ::jobs::Job>::Output, _> =
-            #split::split(#returned).map_err(|error| ::jobs::internal::Raised(error).into_failed());
-        ::jobs::internal::finish(#returned, ::jobs::Argument::encode)
-    };
-    let call = quote!(let #returned = #name::run(#(#passed),*));
-    let work = match model.function.sig.asyncness {
-        Some(_) => {
-            quote_spanned!(generated(name.span())=> ::jobs::internal::Work::future(async move { #call.await; #finish }))
-        }
-        None => quote!(::jobs::internal::Work::blocking(move || { #call; #finish })),
-    };
-    quote! {
-        |#arguments, #context| {
-            let #pattern = <#job as ::jobs::Job>::read(#arguments)?;
-            ::core::result::Result::Ok(#work)
-        }
-    }
-}
-
-/// Errors point at the user's token, while lints know that the code is not the user's.
-fn generated(at: Span) -> Span {
-    Span::mixed_site().located_at(at)
 }

@@ -1,8 +1,9 @@
 //! The `#[job]` attribute of typed-jobs. Applications depend on `typed-jobs` instead.
 //!
 //! It works in stages: `options` reads the attribute, `model` reads the function, `validate` checks
-//! them together, and `expand` writes the code.
+//! them together, and `expand` writes the code, with `rules`, `wiring` and `entrance`.
 
+mod entrance;
 mod expand;
 mod fallback;
 mod literal;
@@ -10,6 +11,7 @@ mod model;
 mod options;
 mod rules;
 mod validate;
+mod wiring;
 
 use model::{Function, Model};
 use options::Options;
@@ -25,8 +27,12 @@ pub fn job(attribute: TokenStream, item: TokenStream) -> TokenStream {
     // A mistake still gets an expansion, so that it is not followed by an error at each call.
     let expansion = match Model::new(&function) {
         Err(error) => fallback::without_model(&function, &error),
-        Ok(model) => {
-            match Options::parse(attribute.into()).and_then(|o| validate::check(&model, o)) {
+        Ok(mut model) => {
+            let options = Options::parse(attribute.into()).and_then(|options| {
+                options.find("bulk").map(|bulk| model.take_in_bulk(bulk)).transpose()?;
+                validate::check(&model, options)
+            });
+            match options {
                 Ok(options) => expand::job(&model, &options),
                 Err(error) => {
                     let job = expand::job(&model, &Options::default());

@@ -5,8 +5,9 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::{
-    Attribute, Error, Expr, FnArg, Ident, LitStr, Pat, PatType, Result, ReturnType, Safety,
-    Signature, Token, Type, TypeReference, Visibility, ext::IdentExt, parse_quote_spanned,
+    Attribute, Error, Expr, FnArg, GenericArgument, Ident, LitStr, Pat, PatType, PathArguments,
+    Result, ReturnType, Safety, Signature, Token, Type, TypeReference, Visibility, ext::IdentExt,
+    parse_quote_spanned,
 };
 
 /// A function with or without a body.
@@ -49,6 +50,8 @@ pub(crate) struct Model<'a> {
     pub(crate) function: &'a Function,
     pub(crate) params: Vec<Param<'a>>,
     pub(crate) returns: Type,
+    /// Whether the handler takes a `Vec` of each argument.
+    pub(crate) is_bulk: bool,
 }
 
 pub(crate) enum Param<'a> {
@@ -98,7 +101,35 @@ impl<'a> Model<'a> {
             FnArg::Typed(typed) => Some(typed),
             FnArg::Receiver(_) => None,
         });
-        Ok(Self { function, params: typed.map(Param::new).collect::<Result<_>>()?, returns })
+        Ok(Self {
+            function,
+            params: typed.map(Param::new).collect::<Result<_>>()?,
+            returns,
+            is_bulk: false,
+        })
+    }
+
+    /// Makes each owned `Vec<T>` an argument of type `T`.
+    pub(crate) fn take_in_bulk(&mut self, option: &Ident) -> Result<()> {
+        if self.owned().next().is_none() {
+            let message = "a `bulk` handler needs an argument, as in `rows: Vec<Row>`: callers give one `Row` each";
+            return Err(Error::new(option.span(), message));
+        }
+        let items = self.owned().map(|owned| {
+            item_of(owned.ty).ok_or_else(|| {
+                let message =
+                    "a `bulk` handler takes a `Vec` of each argument, with an item for each call";
+                Error::new_spanned(owned.ty, message)
+            })
+        });
+        let mut items = items.collect::<Result<Vec<_>>>()?.into_iter();
+        for param in &mut self.params {
+            if let Param::Owned(owned) = param {
+                owned.ty = items.next().unwrap_or(owned.ty);
+            }
+        }
+        self.is_bulk = true;
+        Ok(())
     }
 
     pub(crate) fn owned(&self) -> impl Iterator<Item = &Owned<'a>> + Clone {
@@ -182,10 +213,8 @@ impl<'a> Owned<'a> {
         } else if meta.path.is_ident("default") && meta.input.peek(Token![=]) {
             self.default = Some(meta.value()?.parse()?);
         } else if meta.path.is_ident("default") {
-            let ty = self.ty;
-            self.default = Some(
-                parse_quote_spanned!(ty.span()=> <#ty as ::core::default::Default>::default()),
-            );
+            self.default =
+                Some(parse_quote_spanned!(self.ty.span()=> ::core::default::Default::default()));
         } else {
             return Err(meta.error("expected `default`, `default = …` or `alias = \"…\"`"));
         }
@@ -198,6 +227,23 @@ pub(crate) fn as_reference(ty: &Type) -> Option<&TypeReference> {
     match ty {
         Type::Reference(reference) => Some(reference),
         Type::Group(group) => as_reference(&group.elem),
+        _ => None,
+    }
+}
+
+/// The `T` of a `Vec<T>`.
+fn item_of(ty: &Type) -> Option<&Type> {
+    match ty {
+        Type::Group(group) => item_of(&group.elem),
+        Type::Path(path) => {
+            match &path.path.segments.last().filter(|last| last.ident == "Vec")?.arguments {
+                PathArguments::AngleBracketed(generics) => match generics.args.first()? {
+                    GenericArgument::Type(item) => Some(item),
+                    _ => None,
+                },
+                _ => None,
+            }
+        }
         _ => None,
     }
 }

@@ -21,6 +21,8 @@ const NAMES: &[&str] = &[
     "timeout",
     "keep",
     "per_worker",
+    "bulk",
+    "linger",
     "give_up_after",
     "expires",
     "unique",
@@ -40,6 +42,8 @@ const NAMES: &[&str] = &[
     "overlap",
 ];
 
+const MOST_CALLS: usize = 10_000;
+
 /// The options that have a job counted by a key.
 pub(crate) const LIMITS: [&str; 6] = ["key", "group", "concurrency", "rate", "ordered", "fair"];
 
@@ -51,6 +55,8 @@ pub(crate) struct Options {
     pub(crate) aliases: Vec<LitStr>,
     pub(crate) retired: Vec<LitStr>,
     pub(crate) implements: Option<Path>,
+    /// `bulk` has no number, as beside `implements`.
+    pub(crate) bare_bulk: bool,
     pub(crate) key: Option<Expr>,
     pub(crate) unique: Option<Expr>,
     pub(crate) concurrency: Option<u32>,
@@ -110,6 +116,7 @@ impl Options {
                 );
             }
             "ordered" | "fair" | "unique" if !has_value => {}
+            "bulk" if !has_value => self.bare_bulk = true,
             _ if !has_value => return refuse(format!("`{word}` needs a value: `{word} = …`")),
             "key" => self.key = Some(expression(input)?),
             "unique" => self.unique = Some(expression(input)?),
@@ -161,6 +168,16 @@ fn field(option: &str, input: ParseStream<'_>) -> Result<TokenStream> {
         "version" => number(input, 1).map(|version| quote!(#version))?,
         "retries" => number(input, 0).map(|retries| quote!(#retries))?,
         "per_worker" => some(number(input, 1).map(|most| most as usize).map(|most| quote!(#most))?),
+        "bulk" => match (input.span(), number(input, 1)? as usize) {
+            (_, most @ ..=MOST_CALLS) => some(quote!(#most)),
+            (span, _) => {
+                return Err(Error::new(
+                    span,
+                    format!("a handler takes at most {MOST_CALLS} calls at once"),
+                ));
+            }
+        },
+        "linger" => constant(duration(input)?),
         "group" => some(literal::name(input).map(|group| quote!(#group))?),
         "give_up_after" | "expires" | "unique_for" | "debounce" => {
             some(constant(nonzero(input, "leave the option out instead")?))

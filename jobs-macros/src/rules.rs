@@ -95,7 +95,7 @@ pub(crate) fn excuse_unused(sig: &mut Signature, options: &Options) {
 }
 
 /// A tuple of arguments would move them, and the other expression may need them too.
-fn borrowed(expression: &Expr) -> TokenStream {
+pub(crate) fn borrowed(expression: &Expr) -> TokenStream {
     match expression {
         Expr::Tuple(tuple) => {
             let items = tuple.elems.iter().map(borrowed);

@@ -13,6 +13,7 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("also_queues", &["unique", "unique_for", "debounce"], OWN_QUEUE),
     ("also_queues", &LIMITS, OWN_QUEUE),
     ("unique_for", &["debounce"], "one keeps the first arguments, and the other the latest"),
+    ("bulk", &["ordered"], "an ordered key runs one job at a time"),
     ("every", &["cron"], "a job has one schedule"),
     ("debounce", &["cron", "every"], "a tick is due at its own time"),
 ];
@@ -22,6 +23,7 @@ const NEEDS: &[(&str, &[&str], &str)] = &[
     ("fair", &["key"], "it makes keys take turns"),
     ("on_dead", &["ordered"], "it says what an ordered key does"),
     ("group", &["key", "concurrency", "rate", "ordered"], "it says which jobs count together"),
+    ("linger", &["bulk"], "it is how long calls are gathered"),
     ("tz", &["cron"], "it is the zone of a cron line"),
     ("missed", &["cron", "every"], "it is about ticks"),
     ("overlap", &["cron", "every"], "it is about ticks"),
@@ -72,7 +74,11 @@ fn check_together(model: &Model<'_>, options: &Options) -> Result<()> {
 
 pub(crate) fn check(model: &Model<'_>, options: Options) -> Result<Options> {
     if let Some(implements) = options.find("implements") {
-        if let Some(other) = options.given.iter().find(|option| *option != implements) {
+        if let Some(other) = options
+            .given
+            .iter()
+            .find(|option| *option != implements && !(*option == "bulk" && options.bare_bulk))
+        {
             let message =
                 format!("`{other}` belongs on the declaration, where producers see it too");
             return Err(Error::new(other.span(), message));
@@ -83,6 +89,14 @@ pub(crate) fn check(model: &Model<'_>, options: Options) -> Result<Options> {
         if let Some(owned) = model.owned().find(|owned| owned.annotated) {
             return Err(Error::new(owned.field.span(), "`#[arg]` belongs on the declaration"));
         }
+    }
+    if let Some(bulk) =
+        options.find("bulk").filter(|_| options.bare_bulk && options.implements.is_none())
+    {
+        return Err(Error::new(
+            bulk.span(),
+            "`bulk` needs the most calls to take at once: `bulk = 100`",
+        ));
     }
     check_together(model, &options)?;
     let name = stored_name(model, &options);

@@ -16,15 +16,15 @@ begin_draining()
 -- clears the mark, and without the mark the search starts again. Searches that overlap share a mark,
 -- which their cursors begin with.
 local job = fetch(request.id)
-local resumes = request.cursor and sub(request.cursor, 1, 16) == job.watch
+local resumes = request.cursor and sub(request.cursor, 1, 16) == job.sought
 local state, cursor = locate(job, resumes and sub(request.cursor, 17) or nil)
 if cursor then
-  job.watch = job.watch or request.token
+  job.sought = job.sought or request.token
   save(job)
   commit()
-  return cmsgpack.pack({ cursor = job.watch .. cursor })
-elseif job.watch then
-  job.watch = nil
+  return cmsgpack.pack({ cursor = job.sought .. cursor })
+elseif job.sought then
+  job.sought = nil
   save(job)
 end
 
@@ -33,6 +33,8 @@ local actions = {}
 function actions.retry()
   if state ~= 'dead' and state ~= 'cancelled' then
     return
+  elseif job.verdict == 'skip' then
+    return 'skipped'
   end
   if job.unique then
     local holder = holder_of(job.unique)
@@ -42,6 +44,7 @@ function actions.retry()
     take_lock(job)
   end
   revive(job)
+  report(job)
   return 'done'
 end
 
@@ -56,14 +59,10 @@ function actions.delete()
   end
 end
 
--- A running job keeps its claim and its permits until its worker lets go of it.
 function actions.cancel()
-  if state == 'running' and not job.cancel then
-    job.cancel, news = true, true
-    save(job)
-    call('SADD', key.cancels, job.id)
-    count('cancels', 1)
-  elseif state ~= 'running' and not job.state then
+  if state == 'running' then
+    cancel_running(job)
+  elseif not job.state then
     withdraw(job)
     cancel(job, 'cancelled')
   end
@@ -75,7 +74,10 @@ function actions.reschedule()
     return
   end
   local due = request.at or after(request.delay)
-  if state == 'scheduled' or due > now then
+  if job.verdict then
+    job.start.at = due
+    save(job)
+  elseif state == 'scheduled' or due > now then
     withdraw(job)
     -- Only the head of an ordered key keeps its turn while it is away.
     if job.turn and not (job.key and key_named(job.key).head == job.id) then

@@ -23,7 +23,7 @@ end
 -- may have `full`, for no room for another job, and `parent`, the job whose follow-up this is.
 -- Returns nothing if the job is stored as itself, 'full', or {duplicate = id}.
 local function admit(new, options)
-  local id, answer = new.id, nil
+  local id, answer, replaced = new.id, nil, nil
   local holder = new.unique and holder_of(new.unique)
   if holder and holder ~= options.parent then
     if not new.debounce then
@@ -31,9 +31,9 @@ local function admit(new, options)
     end
     -- Once the holder is under way its arguments are fixed, and the latest need a run of their own.
     local old = fetch(holder)
-    if not old.failures and call('ZREM', key.scheduled, holder) == 1 then
+    if not (old.failures or old.saver) and call('ZREM', key.scheduled, holder) == 1 then
       leave(old)
-      id, answer = holder, { duplicate = holder }
+      id, answer, replaced = holder, { duplicate = holder }, old
     end
   end
   if options.full and not answer then
@@ -44,6 +44,9 @@ local function admit(new, options)
   call('HSET', key.bodies, id, struct.pack('>I6', due) .. new.envelope)
   note_size(#new.envelope)
   local job = remember(id)
+  if replaced then
+    job.audience, job.entries, job.widest = replaced.audience, replaced.entries, replaced.widest
+  end
   if new.key or new.unique or new.expires then
     job.key, job.limits, job.unique = new.key, new.limits, new.unique
     job.expires = new.expires and due + new.expires

@@ -14,6 +14,8 @@ local function fire_timers()
       expire(fetch(subject))
     elseif kind == 'u' then
       call('HDEL', key.uniques, subject)
+    elseif kind == 'f' then
+      post(nil, { kind = 'lapse', flow = subject })
     else
       keys[subject].timer = 0
       stir(keys[subject])

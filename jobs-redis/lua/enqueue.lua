@@ -1,6 +1,6 @@
--- Admits a batch of jobs: the second half, for rules, a maximum length, relays and schedules.
+-- Admits a batch of jobs: the second half, for rules, a maximum length and schedules.
 
-local change, relay = request.schedule, request.relay
+local change = request.schedule
 if change and call('HGET', key.schedules, change.name) ~= (change.expected or false) then
   return answer({ count = 0 })
 end
@@ -20,8 +20,7 @@ elseif change then
   call('ZREM', key.ticks, change.name)
 end
 
-local delivered = relay and tonumber(call('HGET', key.sources, relay.source)) or 0
--- Only producers can be told to wait: ticks and follow-ups have nobody to tell.
+-- Only producers can be told to wait: ticks have nobody to tell.
 local most = request.number and setting('max_len') or 0
 
 local function is_full()
@@ -35,14 +34,9 @@ for i = 1, total do
 end
 read_keys(names)
 for i, new in ipairs(new_jobs) do
-  if not relay or relay.numbers[i] > delivered then
-    new.id, new.envelope = ARGV[2 * i], ARGV[2 * i + 1]
-    local admission = admit(new, { full = is_full() })
-    exceptions[#exceptions + 1] = admission and { i - 1, admission }
-  end
-end
-if relay and total > 0 and relay.numbers[total] > delivered then
-  call('HSET', key.sources, relay.source, string.format('%.0f', relay.numbers[total]))
+  new.id, new.envelope = ARGV[2 * i], ARGV[2 * i + 1]
+  local admission = admit(new, { full = is_full() })
+  exceptions[#exceptions + 1] = admission and { i - 1, admission }
 end
 
 commit()

@@ -1,7 +1,6 @@
 -- Admits a batch of jobs: the first half, which is all that a producer's plain jobs need.
 --
 -- request  number    a producer's batch; `key.receipt` is that producer's
---          relay     or {source, numbers}: jobs from another partition's outbox
 --          schedule  or {name, expected, entry, due}: ticks, and a change to their schedule
 --          special   by index, for jobs that are not simply due now: {delay | at, and any rules}
 --          ruled     whether any job has rules
@@ -10,9 +9,8 @@
 -- reply    {count, exceptions: [[index, admission]], listed}
 --
 -- Sent twice, a producer's batch gets the first answer from its receipt. An empty batch asks for that
--- answer, and leaves a receipt that rules out a first copy which has yet to arrive. A relayed job is
--- skipped if its number is not past the last from its source. Ticks are skipped unless their
--- schedule is as expected, which it no longer is.
+-- answer, and leaves a receipt that rules out a first copy which has yet to arrive. Ticks are
+-- skipped unless their schedule is as expected, which it no longer is.
 
 local total, special = (#ARGV - 1) / 2, request.special
 

@@ -17,6 +17,9 @@ for _, settlement in ipairs(request.settle) do
 end
 fire_timers()
 promote()
+if #own_mail > 0 or (meta.inbox or 0) > 0 then
+  sort_mail({})
+end
 
 if request.demand then
   end_lease_if_behind(request.run, byte(request.demand.lane, -1), request.demand.answered)

@@ -28,6 +28,10 @@ return cmsgpack.pack({
     shelf = job.shelf,
     key = job.key,
     reason = job.reason,
+    cause = job.cause,
     result = job.result,
+    progress = job.progress,
+    blocked = state == 'waiting' and job.verdict ~= nil,
+    awaits = due and job.awaits,
   },
 })

@@ -9,7 +9,7 @@ local function locate(job, cursor)
     return
   elseif job.state then
     return job.state
-  elseif job.shelf or is_parked(job) then
+  elseif job.verdict or job.shelf or is_parked(job) then
     return 'waiting'
   elseif call('ZSCORE', key.scheduled, job.id) then
     return 'scheduled'

@@ -133,6 +133,11 @@ local function name_prefix(name)
   return struct.pack('>H', #name) .. name
 end
 
+-- What a job's entry in `journal` starts with.
+local function entry_prefix(job, name)
+  return job.id .. name_prefix(name) .. '\0'
+end
+
 -- A job keeps its turn however often it has to wait.
 local function take_turn(job)
   if not job.turn then

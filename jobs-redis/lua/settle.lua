@@ -15,6 +15,7 @@ local function succeed_plainly(ids)
     if job then
       step_off(job)
       leave(job, 'succeeded')
+      drop_journal(job)
     elseif names[i] then
       stop_under_key(keys[names[i]])
       leave_key(keys[names[i]], ids[i])
@@ -40,14 +41,6 @@ local function note_failure(job, message)
   count('failed', 1)
 end
 
--- Numbers rise with the clock, so they stay ahead of what receivers have seen even if this
--- partition loses its data.
-local function post(letter)
-  set('letters', math.max((meta.letters or 0) + 1, now * 1000))
-  call('ZADD', key.outbox, string.format('%.0f', meta.letters), letter)
-  count('mail', 1)
-end
-
 local outcomes = {}
 
 function outcomes.succeeded(job, outcome)
@@ -62,7 +55,7 @@ function outcomes.succeeded(job, outcome)
     admit(new, { parent = job.id })
   end
   for _, letter in ipairs(outcome.mail) do
-    post(letter)
+    post(letter.to, { kind = 'admit', job = letter.job })
   end
 end
 
@@ -84,6 +77,22 @@ function outcomes.snooze(job, outcome)
   if outcome.whole_key and job.key then
     hold_key(job, due)
     due = now
+  end
+  if goes_on(job) then
+    schedule(job, due)
+  end
+end
+
+-- A signal may have come since the handler last looked.
+function outcomes.suspend(job, outcome)
+  note_return(job)
+  local due = outcome.due
+  for _, name in ipairs(outcome.signals) do
+    job.awaits = outcome.signals
+    save(job)
+    if with_prefix(key.journal, entry_prefix(job, name), 1)[1] then
+      due = now
+    end
   end
   if goes_on(job) then
     schedule(job, due)

@@ -3,7 +3,8 @@
 -- A job is its id, its body, and a place:
 --   scheduled  in `scheduled`
 --   ready      in one of the four ready lists
---   waiting    in `lines` for its key, or in `shelved` for a worker that can run it
+--   waiting    in `lines` for its key, in `shelved` for a worker that can run it, or with a `verdict`
+--              for its flow
 --   running    in a claim in `held`
 --   ended      in `dead` or `finished`
 -- Rules attach at three points: admit (`offer`, and admit.lua), `gate` and `leave`. Many writes are
@@ -61,7 +62,9 @@ end
 -- Takes an unfinished job that is not running out of its place. A ready job is never searched for
 -- in its list: it leaves a tombstone, and the claim that meets its entry drops it.
 local function withdraw(job)
-  if job.shelf then
+  if job.verdict then
+    count('blocked', -1)
+  elseif job.shelf then
     unshelve(job)
   elseif is_parked(job) then
     unpark(job)
@@ -89,6 +92,15 @@ local function blocks_its_key(job, state)
   return state == 'dead' and job.key and parse_limits(job.limits).blocks
 end
 
+-- Tells a node's flow how it has ended, or without a state that it is unfinished again. A flow knows
+-- of the nodes that it skips.
+local function report(job, state)
+  if job.flow and job.verdict ~= 'skip' then
+    local result = job.needed and job.result or nil
+    post(job.home, { kind = 'report', flow = job.flow, node = job.node, state = state, result = result })
+  end
+end
+
 -- Every way out of the live states passes through here, once the job is out of its place. `state` is
 -- how it ends, or nothing if it is removed.
 local function leave(job, state)
@@ -110,18 +122,32 @@ local function leave(job, state)
   if job.key and not blocks_its_key(job, state) then
     leave_key(key_named(job.key), job.id)
   end
+  report(job, state or 'cancelled')
+  if job.audience then
+    announce(job.id, job.audience)
+  end
+end
+
+local function drop_journal(job)
+  if (job.entries or 0) > SHORT_JOURNAL then
+    post(nil, { kind = 'purge', owner = job.id })
+  elseif job.entries then
+    call('ZREMRANGEBYLEX', key.journal, '[' .. job.id, '(' .. job.id .. AFTER_ALL)
+  end
 end
 
 -- Ends a job that is out of its place, and keeps nothing.
 local function erase(job, state)
   leave(job, state)
+  drop_journal(job)
   call('HDEL', key.bodies, job.id)
 end
 
 local function finish(job, state, keep)
   leave(job, state)
   job.state, job.ended, job.turn = state, now, blocks_its_key(job, state) and job.turn or nil
-  job.expires, job.cancel, job.watch, job.unique_until = nil, nil, nil, nil
+  job.expires, job.cancel, job.sought, job.unique_until = nil, nil, nil, nil
+  job.audience, job.awaits, job.saver, job.saves = nil, nil, nil, nil
   call('HSET', key.endings, job.id, pack_record(job))
   if state == 'dead' then
     call('ZADD', key.dead, now, job.id)
@@ -136,11 +162,33 @@ local function cancel(job, reason)
   finish(job, 'cancelled', setting('cancelled_age'))
 end
 
+-- A running job keeps its claim and its permits until its worker lets go of it.
+local function cancel_running(job)
+  if not job.cancel then
+    job.cancel, news = true, true
+    save(job)
+    call('SADD', key.cancels, job.id)
+    count('cancels', 1)
+  end
+end
+
 -- A job that can expire has a timer whenever it is not running.
 local function arm_expiry(job)
   if job.expires then
     set_timer('e' .. job.id, job.expires)
   end
+end
+
+-- A flow lets a node go. Its delay and its expiry count from now.
+local function set_going(job, envelope)
+  local start = job.start
+  local due = start.at or after(start.delay)
+  envelope = envelope or sub(call('HGET', key.bodies, job.id), STAMP + 1)
+  call('HSET', key.bodies, job.id, struct.pack('>I6', due) .. envelope)
+  job.start, job.expires = nil, start.expires and math.max(due, now) + start.expires
+  save(job)
+  arm_expiry(job)
+  schedule(job, due)
 end
 
 local function expire(job)
@@ -150,8 +198,8 @@ end
 
 -- The last check before a job with a record runs. One that fails it has been put elsewhere.
 local function gate(job, was_ready)
-  if job.watch then
-    job.watch = nil
+  if job.sought or job.awaits then
+    job.sought, job.awaits = nil, nil
     save(job)
   end
   if job.expires and job.expires <= now then
@@ -166,11 +214,20 @@ local function gate(job, was_ready)
   elseif job.expires then
     call('ZREM', key.timers, 'e' .. job.id)
   end
+  -- A flow that is cancelled has no time to search the claims for each of its nodes.
+  if job.flow then
+    job.taken = true
+    save(job)
+  end
   return true
 end
 
 -- A job has left its claim.
 local function step_off(job)
+  if job.taken then
+    job.taken = nil
+    save(job)
+  end
   if job.key then
     stop_under_key(key_named(job.key))
   end
@@ -195,6 +252,11 @@ local function forget(index, ids)
       end
     end
   end
+  if call('EXISTS', key.journal) == 1 then
+    for _, id in ipairs(ids) do
+      drop_journal(fetch(id))
+    end
+  end
   call_all('ZREM', index, ids)
   call_all('HDEL', key.endings, ids)
   call_all('HDEL', key.bodies, ids)
@@ -207,9 +269,15 @@ end
 local function revive(job)
   call('ZREM', index_of(job), job.id)
   call('HDEL', key.endings, job.id)
-  job.state, job.ended, job.reason, job.failures, job.crashes = nil, nil, nil, nil, nil
+  job.state, job.ended, job.reason, job.cause, job.failures, job.crashes = nil, nil, nil, nil, nil, nil
   save(job)
-  offer(job)
+  if job.verdict then
+    count('blocked', 1)
+  elseif job.start then
+    set_going(job)
+  else
+    offer(job)
+  end
 end
 
 -- Drops up to `limit` dead and as many finished jobs that are past retention.
@@ -236,5 +304,6 @@ local function commit()
   end
   write_ready()
   write_records()
+  write_mail()
   write_meta()
 end

@@ -15,7 +15,7 @@ end
 return cmsgpack.pack({
   ready = math.max(ready, 0) + due,
   scheduled = call('ZCARD', key.scheduled) - due,
-  waiting = call('ZCARD', key.shelved) + call('ZCARD', key.lines),
+  waiting = call('ZCARD', key.shelved) + call('ZCARD', key.lines) + (meta.blocked or 0),
   running = math.max(meta.running or 0, 0),
   dead = call('ZCARD', key.dead),
   finished = call('ZCARD', key.finished),

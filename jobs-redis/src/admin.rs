@@ -4,7 +4,7 @@ use crate::request::{self, Lua, table};
 use crate::store::{RedisStore, unpack};
 use async_trait::async_trait;
 use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting};
-use jobs_core::store::{Partition, StoreResult, Uid};
+use jobs_core::store::{FlowPage, Partition, StoreResult, Uid};
 use jobs_core::{JobInfo, QueueSettings, QueueStats};
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -63,6 +63,19 @@ impl Admin for RedisStore {
                 return Ok(acted);
             }
         }
+    }
+
+    async fn flow(
+        &self,
+        home: &Partition,
+        id: Uid,
+        from: Option<u32>,
+    ) -> StoreResult<Option<FlowPage>> {
+        self.run(&self.0.scripts.flow, home, &table! { flow: &id, from: from.map(u64::from) }).await
+    }
+
+    async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted> {
+        self.run(&self.0.scripts.stop, home, &table! { flow: &id }).await
     }
 
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {

@@ -31,6 +31,10 @@ pub(crate) const NAMES: &[&str] = &[
     "uniques",
     "timers",
     "cancels",
+    "flows",
+    "edges",
+    "journal",
+    "inbox",
     "outbox",
     "sources",
     "schedules",
@@ -69,6 +73,11 @@ impl Keys {
     /// The set of the partitions that have been used.
     pub(crate) fn partitions(&self) -> String {
         format!("{}:partitions", self.namespace)
+    }
+
+    /// One of the channels on which waiting clients hear of changes. Lua builds this name too.
+    pub(crate) fn news(&self, channel: u8) -> String {
+        format!("{}:news:{channel}", self.namespace)
     }
 
     /// Ends the blocking read of one listener.

@@ -12,5 +12,6 @@ mod request;
 mod scripts;
 mod server;
 mod store;
+mod subscription;
 
 pub use store::{Durability, RedisOptions, RedisStore};

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 /// How long a connection or a reply may take. Well within a lease, so that a worker notices a
 /// silent network and reconnects before it loses its jobs.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Link {

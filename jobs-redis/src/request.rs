@@ -4,8 +4,8 @@
 use jobs_core::Rate;
 use jobs_core::store::admin::{Action, Override};
 use jobs_core::store::{
-    Batch, ClaimId, Demand, Due, Exchange, Limits, NewJob, Origin, Outcome, Renewal,
-    ScheduleChange, Settlement, Success, Sweep, Uid,
+    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, Limits, NewJob, Origin, Outcome,
+    Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success, Sweep, Uid,
 };
 use rmp::encode::{self, ByteBuf};
 use std::borrow::Cow;
@@ -91,6 +91,7 @@ conversions! {
     text: &'a str => Self::Bytes(text.as_bytes().into()),
     bytes: &'a [u8] => Self::Bytes(bytes.into()),
     bytes: Vec<u8> => Self::Bytes(bytes.into()),
+    partition: &'a Partition => Self::Bytes(partition.to_string().into_bytes().into()),
     uid: &'a Uid => Self::Bytes(uid.0[..].into()),
 }
 
@@ -115,10 +116,6 @@ pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
         jobs().zip(1_usize..).filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
     let origin = match &batch.origin {
         Origin::Producer(receipt) => table! { number: receipt.number },
-        Origin::Relay { source, numbers } => {
-            let numbers = list(numbers.iter().map(|&number| number.into()));
-            table! { relay: table! { source: source.to_string().into_bytes(), numbers: numbers } }
-        }
         Origin::Schedule(ScheduleChange { name, expected, entry }) => {
             let (entry, due) = entry.as_ref().map(|(entry, due)| (&**entry, *due)).unzip();
             table! { schedule: table! { name: &**name, expected: expected.as_deref(), entry: entry, due: due } }
@@ -153,6 +150,19 @@ fn particulars(job: &NewJob) -> Lua<'_> {
         limits: limits,
     };
     rules.and(due(job.due))
+}
+
+fn whole(job: &NewJob) -> Lua<'_> {
+    particulars(job).and(table! { id: &job.id, envelope: &*job.envelope })
+}
+
+fn addressed(jobs: &[(Partition, NewJob)]) -> Lua<'_> {
+    list(jobs.iter().map(|(to, job)| table! { to: to, job: whole(job) }))
+}
+
+/// Lua has no use for a field that is false.
+fn flag(set: bool) -> Option<bool> {
+    set.then_some(true)
 }
 
 /// As one string, so that a script parses it once however many jobs have it. Zero is no limit,
@@ -200,13 +210,16 @@ fn outcome(outcome: &Outcome) -> Lua<'_> {
             kind: "succeeded",
             keep: *keep,
             result: result.as_deref(),
-            follow_ups: list(follow_ups.iter().map(|job| particulars(job).and(table! { id: &job.id, envelope: &*job.envelope }))),
-            mail: list(mail.iter().map(|letter| letter[..].into())),
+            follow_ups: list(follow_ups.iter().map(whole)),
+            mail: addressed(mail),
         },
         Outcome::Retry { delay, error } => table! { kind: "retry", delay: *delay, error: &**error },
         Outcome::Dead { error } => table! { kind: "dead", error: &**error },
         Outcome::Snooze { delay, whole_key } => {
             table! { kind: "snooze", delay: *delay, whole_key: *whole_key }
+        }
+        Outcome::Suspend { due, signals } => {
+            table! { kind: "suspend", due: *due, signals: list(signals.iter().map(|name| name[..].into())) }
         }
         Outcome::Interrupted => table! { kind: "interrupted" },
         Outcome::HandBack => table! { kind: "hand_back" },
@@ -234,6 +247,62 @@ pub(crate) fn renew(request: &Renewal) -> Lua<'_> {
 
 pub(crate) fn sweep(request: &Sweep) -> Lua<'_> {
     table! { recover_until: request.recover_until, resign: request.resign.as_ref() }
+}
+
+pub(crate) fn post<'a>(request: &Post<'a>) -> Lua<'a> {
+    let (source, letters) = request.incoming.unzip();
+    let letters = letters.unwrap_or_default().iter();
+    let incoming = list(
+        letters.map(|letter| Lua::List(vec![letter.number.into(), letter.message[..].into()])),
+    );
+    table! { delivered: request.delivered, source: source, incoming: incoming }
+}
+
+pub(crate) fn stage(chunk: &Stage) -> Lua<'_> {
+    let nodes = chunk.nodes.iter().map(|node| {
+        let role = match node.role {
+            Role::Node => "node",
+            Role::Member => "member",
+            Role::Callback => "callback",
+        };
+        table! {
+            to: &node.to,
+            job: whole(&node.job),
+            role: role,
+            after: u64::from(node.after),
+            regardless: flag(node.regardless),
+            leads: flag(node.leads),
+            needed: flag(node.needed),
+        }
+    });
+    table! {
+        flow: &chunk.flow,
+        number: chunk.number,
+        nodes: list(nodes),
+        edges: numbers(chunk.edges.iter().flat_map(|&(before, after)| [before, after])),
+        commit: chunk.commit.map(|terms| table! { batch: flag(terms.batch), keep: terms.keep, keep_failed: terms.keep_failed }),
+    }
+}
+
+/// The numbers of nodes, packed.
+pub(crate) fn numbers(nodes: impl Iterator<Item = u32>) -> Vec<u8> {
+    nodes.flat_map(u32::to_be_bytes).collect()
+}
+
+pub(crate) fn checkpoint(request: &Checkpoint) -> Lua<'_> {
+    let errand = match &request.errand {
+        Errand::Clock => table! {},
+        Errand::Page(after) => table! { page: true, after: after.as_deref() },
+        Errand::Get(name) => table! { name: &**name },
+        Errand::Put { name, value, replace, joins } => {
+            let joins = joins
+                .as_ref()
+                .map(|it| table! { home: &it.home, flow: &it.flow, jobs: addressed(&it.jobs) });
+            table! { name: &**name, value: &**value, replace: *replace, joins: joins }
+        }
+        Errand::Progress(progress) => table! { progress: progress.pack() },
+    };
+    errand.and(table! { claim: claim_name(request.run, request.claim), id: &request.id, number: request.number })
 }
 
 pub(crate) fn action(action: Action, token: &Uid) -> Lua<'_> {

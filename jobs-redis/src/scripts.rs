@@ -17,7 +17,10 @@ macro_rules! join {
 }
 
 /// What every script that moves jobs needs.
-const STATE: &str = join!("retention", "records", "limits", "state");
+const STATE: &str = join!("retention", "records", "limits", "mail", "state");
+
+/// What a script needs to handle its partition's messages.
+const SORT: &str = join!("admit", "sort", "nodes", "flows", "sorted");
 
 pub(crate) struct Script {
     pub(crate) source: String,
@@ -34,7 +37,13 @@ pub(crate) struct Scripts {
     pub(crate) stats: Script,
     pub(crate) configure: Script,
     pub(crate) limit: Script,
-    pub(crate) outbox: Script,
+    pub(crate) post: Script,
+    pub(crate) stage: Script,
+    pub(crate) flow: Script,
+    pub(crate) stop: Script,
+    pub(crate) checkpoint: Script,
+    pub(crate) signal: Script,
+    pub(crate) watch: Script,
     pub(crate) schedules: Script,
 }
 
@@ -49,10 +58,16 @@ impl Scripts {
         };
         Self {
             enqueue: script(&[join!("enqueue_plain"), STATE, join!("admit", "enqueue")]),
-            exchange: script(&[STATE, join!("admit", "outlook", "settle", "claim", "exchange")]),
+            exchange: script(&[STATE, SORT, join!("outlook", "settle", "claim", "exchange")]),
             renew: script(&[join!("retention", "outlook", "renew")]),
             sweep: script(&[STATE, join!("sweep")]),
-            outbox: script(&[join!("outbox")]),
+            post: script(&[STATE, SORT, join!("post")]),
+            stage: script(&[STATE, SORT, join!("stage")]),
+            flow: script(&[join!("flow")]),
+            stop: script(&[STATE, join!("stop")]),
+            checkpoint: script(&[STATE, join!("journal", "checkpoint")]),
+            signal: script(&[STATE, join!("journal", "signal")]),
+            watch: script(&[STATE, join!("watch")]),
             get: script(&[STATE, join!("locate", "get")]),
             act: script(&[STATE, join!("admit", "locate", "act")]),
             stats: script(&[join!("stats")]),
@@ -91,6 +106,12 @@ fn header() -> String {
         ("NO_LIMITS", format!("'{}'", r"\0".repeat(16))),
         ("SCHEDULES_PAGE", store::SCHEDULES_PAGE.to_string()),
         ("ERRORS_KEPT", store::ERRORS_KEPT.to_string()),
+        ("SORT_STEPS", store::SORT_STEPS.to_string()),
+        ("STEP_BYTES", store::STEP_BYTES.to_string()),
+        ("ALL_MEMBERS", store::ALL_MEMBERS.to_string()),
+        ("JOURNAL_ENTRIES", store::JOURNAL_ENTRIES.to_string()),
+        ("SHORT_JOURNAL", store::SHORT_JOURNAL.to_string()),
+        ("ENVELOPE_HEAD", store::ENVELOPE_HEAD.to_string()),
         ("RECEIPT_HORIZON", format!("'{}'", millis(store::RECEIPT_HORIZON))),
         // An action is resent at once or not at all.
         ("ACTION_HORIZON", "'60000'".into()),

@@ -6,12 +6,13 @@ use crate::listener::RedisListener;
 use crate::request::{self, Lua, table};
 use crate::scripts::{STAMP, Script, Scripts};
 use crate::server::Server;
+use crate::subscription::RedisSubscription;
 use async_trait::async_trait;
 use jobs_core::internal::{RuntimeLocal, check_name};
 use jobs_core::store::{
-    Admission, Batch, Claimed, Exchange, Exchanged, Fault, Letter, Listener, Losses, Origin,
-    Outlook, Partition, Pulse, Renewal, Schedules, Store, StoreError, StoreResult, Sweep, Swept,
-    Uid,
+    Admission, Batch, Checked, Checkpoint, Claimed, Exchange, Exchanged, Fault, Listener, Losses,
+    Origin, Outlook, Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled,
+    Stage, Store, StoreError, StoreResult, Subscription, Sweep, Swept, Uid,
 };
 use redis::{Cmd, ErrorKind, FromRedisValue, ServerErrorKind, Value};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -164,9 +165,12 @@ impl RedisStore {
         Err(doubted(StoreError::new(Fault::Unreachable, message), in_doubt))
     }
 
-    /// Enqueues, and waits on the same connection, as `WAIT` requires.
-    async fn enqueue_durably(&self, invocation: Cmd) -> StoreResult<Value> {
+    /// Runs a script that accepts jobs, and waits on the same connection, as `WAIT` requires.
+    async fn invoke_durably(&self, script: &Script, invocation: Cmd) -> StoreResult<Value> {
         let Durability { replicas, log } = self.0.durability;
+        if replicas == 0 && !log {
+            return self.invoke(script, &invocation).await;
+        }
         let mut pipeline = redis::pipe();
         pipeline.add_command(invocation);
         match log {
@@ -175,8 +179,7 @@ impl RedisStore {
         };
         pipeline.arg(replicas).arg(DURABLE_WAIT.as_millis() as u64);
         let (links, message) = (self.0.links.get_or_default(), Message::Pipeline(&pipeline));
-        let replies =
-            self.invoke_on(&links.durable, &self.0.scripts.enqueue, message, DURABLE_WAIT);
+        let replies = self.invoke_on(&links.durable, script, message, DURABLE_WAIT);
         let (reply, waited): (Value, Value) = decode(replies.await?)?;
         let (synced, copies) = if log { decode(waited)? } else { (true, decode::<u32>(waited)?) };
         let lacking = match (synced, copies >= replicas) {
@@ -214,6 +217,28 @@ pub(crate) fn decode<T: FromRedisValue>(value: Value) -> StoreResult<T> {
 
 pub(crate) fn unpack<T: DeserializeOwned>(value: Value) -> StoreResult<T> {
     rmp_serde::from_slice(&decode::<Vec<u8>>(value)?).map_err(unexpected)
+}
+
+/// A reply in MessagePack, and a list of values that Lua did not have to copy into it.
+fn pair<T: DeserializeOwned>(reply: Value) -> StoreResult<(T, Vec<Value>)> {
+    match reply.into_sequence().map(<[Value; 2]>::try_from) {
+        Ok(Ok([packed, Value::Array(values)])) => Ok((unpack(packed)?, values)),
+        _ => Err(unexpected("it is not a pair")),
+    }
+}
+
+#[derive(Deserialize)]
+struct Staged {
+    staged: bool,
+    listed: bool,
+}
+
+#[derive(Deserialize)]
+struct PostReply {
+    arrived: u64,
+    sorted: u64,
+    last: u64,
+    listed: bool,
 }
 
 #[derive(Deserialize)]
@@ -267,12 +292,11 @@ impl Store for RedisStore {
         for job in &batch.jobs {
             invocation.arg(&job.id.0[..]).arg(&job.envelope);
         }
-        // Ticks and follow-ups have no caller to assure, and must not wait for a replica that is down.
-        let reply: Enqueued =
-            unpack(match producer.is_none() || self.0.durability == Durability::default() {
-                true => self.invoke(script, &invocation).await?,
-                false => self.enqueue_durably(invocation).await?,
-            })?;
+        // Ticks have no caller to assure, and must not wait for a replica that is down.
+        let reply: Enqueued = unpack(match producer.is_none() {
+            true => self.invoke(script, &invocation).await?,
+            false => self.invoke_durably(script, invocation).await?,
+        })?;
         if !reply.listed {
             self.list(partition).await;
         }
@@ -286,11 +310,7 @@ impl Store for RedisStore {
     async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
         let script = &self.0.scripts.exchange;
         let invocation = self.invocation(script, partition, None, &request::exchange(request));
-        let reply = self.invoke(script, &invocation).await?.into_sequence();
-        let Ok(Ok([reply, Value::Array(bodies)])) = reply.map(<[Value; 2]>::try_from) else {
-            return Err(unexpected("an exchange was not answered with a pair"));
-        };
-        let reply: ExchangeReply = unpack(reply)?;
+        let (reply, bodies): (ExchangeReply, _) = pair(self.invoke(script, &invocation).await?)?;
         let ids = reply.ids.as_chunks().0.iter();
         let mut jobs: Vec<_> = ids.zip(bodies).map(|(id, body)| claimed(id, body)).collect();
         for (index, failures, crashes) in reply.histories {
@@ -310,8 +330,83 @@ impl Store for RedisStore {
         self.run(&self.0.scripts.sweep, partition, &request::sweep(request)).await
     }
 
-    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>> {
-        self.run(&self.0.scripts.outbox, partition, &table! { delivered: delivered }).await
+    async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted> {
+        let script = &self.0.scripts.post;
+        let invocation = self.invocation(script, partition, None, &request::post(request));
+        let (reply, letters) = pair(self.invoke(script, &invocation).await?)?;
+        let PostReply { arrived, sorted, last, listed } = reply;
+        if !listed {
+            self.list(partition).await;
+        }
+        Ok(Posted {
+            letters: letters.into_iter().map(unpack).collect::<StoreResult<_>>()?,
+            last,
+            arrived,
+            sorted,
+        })
+    }
+
+    async fn stage(&self, home: &Partition, chunk: &Stage) -> StoreResult<bool> {
+        let script = &self.0.scripts.stage;
+        let invocation = self.invocation(script, home, Some(chunk.flow), &request::stage(chunk));
+        // A replica that has the last chunk has those before it.
+        let reply: Staged = unpack(match chunk.commit {
+            Some(_) => self.invoke_durably(script, invocation).await?,
+            None => self.invoke(script, &invocation).await?,
+        })?;
+        if !reply.listed {
+            self.list(home).await;
+        }
+        Ok(reply.staged)
+    }
+
+    async fn results(
+        &self,
+        home: &Partition,
+        flow: Uid,
+        nodes: &[u32],
+    ) -> StoreResult<Option<Vec<Option<Vec<u8>>>>> {
+        let (script, nodes) = (&self.0.scripts.flow, request::numbers(nodes.iter().copied()));
+        let invocation =
+            self.invocation(script, home, None, &table! { flow: &flow, results: nodes });
+        decode(self.invoke(script, &invocation).await?)
+    }
+
+    async fn checkpoint(
+        &self,
+        partition: &Partition,
+        request: &Checkpoint,
+    ) -> StoreResult<Checked> {
+        self.run(&self.0.scripts.checkpoint, partition, &request::checkpoint(request)).await
+    }
+
+    async fn signal(
+        &self,
+        partition: &Partition,
+        id: Uid,
+        name: &str,
+        value: &[u8],
+    ) -> StoreResult<Signalled> {
+        let (script, request) =
+            (&self.0.scripts.signal, table! { id: &id, name: name, value: value });
+        unpack(
+            self.invoke_durably(script, self.invocation(script, partition, None, &request)).await?,
+        )
+    }
+
+    async fn watch(
+        &self,
+        partition: &Partition,
+        channel: u8,
+        ids: &[Uid],
+    ) -> StoreResult<Vec<Sighting>> {
+        let ids: Vec<_> = ids.iter().flat_map(|id| id.0).collect();
+        self.run(&self.0.scripts.watch, partition, &table! { channel: vec![channel], ids: ids })
+            .await
+    }
+
+    async fn subscribe(&self, channel: u8) -> StoreResult<Box<dyn Subscription>> {
+        Ok(Box::new(RedisSubscription::open(&self.0.server, &self.0.keys.news(channel)).await?))
     }
 
     async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {

@@ -18,6 +18,11 @@ struct Record {
     unique: Option<Uid>,
     expires: Option<u64>,
     cancel: Option<bool>,
+    verdict: Option<String>,
+    flow: Option<Uid>,
+    taken: Option<bool>,
+    #[serde(default)]
+    entries: usize,
 }
 
 impl Record {
@@ -29,9 +34,14 @@ impl Record {
     }
 }
 
+#[derive(Deserialize)]
+struct Flow {
+    state: Option<State>,
+    committed: Option<u64>,
+}
+
 const HASHES: &[&str] = &[
     "meta",
-    "bodies",
     "records",
     "endings",
     "tombstones",
@@ -40,6 +50,7 @@ const HASHES: &[&str] = &[
     "keys",
     "uniques",
     "schedules",
+    "flows",
 ];
 const SETS: &[&str] = &[
     "scheduled",
@@ -52,6 +63,8 @@ const SETS: &[&str] = &[
     "timers",
     "outbox",
     "ticks",
+    "edges",
+    "journal",
 ];
 const LISTS: &[&str] = &["critical", "high", "normal", "low"];
 
@@ -63,11 +76,18 @@ impl Snapshot {
         let key = |name: &str| format!("jobs:{{{queue}.0}}:{name}");
         let mut pipe = redis::pipe();
         HASHES.iter().for_each(|name| _ = pipe.cmd("HGETALL").arg(key(name)));
+        pipe.cmd("HKEYS").arg(key("bodies"));
         SETS.iter().for_each(|name| _ = pipe.cmd("ZRANGE").arg(key(name)).arg(0).arg(-1));
         LISTS.iter().for_each(|name| _ = pipe.cmd("LRANGE").arg(key(name)).arg(0).arg(-1));
-        pipe.cmd("SMEMBERS").arg(key("cancels"));
+        pipe.cmd("SMEMBERS").arg(key("cancels")).cmd("LRANGE").arg(key("inbox")).arg(0).arg(-1);
         let values: Vec<Vec<Bytes>> = pipe.atomic().query(connection).unwrap();
-        Self([HASHES, SETS, LISTS, &["cancels"]].concat().into_iter().zip(values).collect())
+        Self(
+            [HASHES, &["bodies"], SETS, LISTS, &["cancels", "inbox"]]
+                .concat()
+                .into_iter()
+                .zip(values)
+                .collect(),
+        )
     }
 
     fn hash(&self, name: &str) -> Hash {
@@ -134,6 +154,10 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         assert_eq!(records[&uid(entry)].key.as_ref().unwrap(), name(entry));
     }
 
+    let blocked = || records.iter().filter(|(_, record)| record.verdict.is_some());
+    blocked().for_each(|(id, _)| place(*id, State::Waiting));
+    assert_eq!(total("blocked"), blocked().count() as i64);
+
     let runs: BTreeSet<_> = keys.0["leases"].iter().map(Vec::as_slice).collect();
     let mut running = 0;
     for claim in &keys.0["held"] {
@@ -161,18 +185,32 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         "an ending is not listed"
     );
 
-    let bodies: Vec<_> = keys.hash("bodies").keys().map(|id| uid(id)).collect();
+    let bodies: Vec<_> =
+        BTreeSet::from_iter(keys.0["bodies"].iter().map(|id| uid(id))).into_iter().collect();
     assert_eq!(bodies, states.keys().copied().collect::<Vec<_>>(), "bodies and places differ");
     assert!(
         records.keys().all(|id| states.contains_key(id) && !endings.contains_key(id)),
         "a record is orphaned"
     );
     assert_eq!(
-        [total("cancels"), total("mail")],
-        ["cancels", "outbox"].map(|name| keys.0[name].len() as i64)
+        [total("cancels"), total("mail"), total("inbox")],
+        ["cancels", "outbox", "inbox"].map(|name| keys.0[name].len() as i64)
     );
     assert!(keys.hash("schedules").keys().eq(BTreeSet::from_iter(&keys.0["ticks"])));
     audit_rules(&keys, &records, &states);
+    // What is left of a journal or of a flow is removed through the inbox.
+    let mut entries = BTreeMap::<_, usize>::new();
+    keys.0["journal"].iter().for_each(|entry| *entries.entry(uid(&entry[..16])).or_default() += 1);
+    for (id, record) in records.iter().chain(&endings) {
+        assert_eq!(entries.remove(id).unwrap_or(0), record.entries);
+    }
+    let flows = keys.hash("flows");
+    let orphans =
+        flows.keys().chain(&keys.0["edges"]).filter(|part| !flows.contains_key(&part[..16]));
+    assert!(
+        entries.len() + orphans.count() == 0 || total("inbox") > 0,
+        "a step or a part of a flow is orphaned"
+    );
     states
 }
 
@@ -190,10 +228,14 @@ fn audit_rules(keys: &Snapshot, records: &BTreeMap<Uid, Record>, states: &BTreeM
         );
         assert_eq!(keys.0["cancels"].contains(&id.0.into()), record.cancel.is_some());
         assert!(record.cancel.is_none() || state == State::Running);
+        assert_eq!(record.taken.is_some(), record.flow.is_some() && state == State::Running);
         let counted =
             [State::Waiting, State::Ready, State::Running].iter().position(|it| *it == state);
-        if let Some((key, counted)) =
-            record.key.as_ref().zip(counted).filter(|_| record.shelf.is_none())
+        if let Some((key, counted)) = record
+            .key
+            .as_ref()
+            .zip(counted)
+            .filter(|_| record.shelf.is_none() && record.verdict.is_none())
         {
             counts.entry(key.to_vec()).or_default()[counted] += 1;
         }
@@ -222,6 +264,14 @@ fn audit_rules(keys: &Snapshot, records: &BTreeMap<Uid, Record>, states: &BTreeM
             held,
             has_timer(b"u", &lock),
             "a lock belongs to an unfinished job or to a timer"
+        );
+    }
+    for (id, flow) in keys.hash("flows").iter().filter(|(field, _)| field.len() == 16) {
+        let Flow { state, committed } = rmp_serde::from_slice(flow).unwrap();
+        let (lapses, has_timer) = (state.is_some() || committed.is_none(), has_timer(b"f", id));
+        assert!(
+            has_timer == lapses || (lapses && !keys.0["inbox"].is_empty()),
+            "a flow is kept for ever"
         );
     }
     assert_eq!(timers, BTreeSet::new(), "timers are orphaned");

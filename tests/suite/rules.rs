@@ -30,6 +30,8 @@ on_both_stores! { Clocked:
     a_full_queue_refuses_what_does_not_fit,
     follow_ups_come_with_the_success_once,
     relayed_jobs_arrive_once,
+    only_the_current_claim_saves_and_a_late_copy_does_not,
+    a_flow_that_is_never_committed_is_swept,
     a_tick_is_enqueued_by_one_worker,
 }
 
@@ -385,7 +387,7 @@ async fn follow_ups_come_with_the_success_once(s: Clocked) {
     let (run, next) = (s.join().await, new());
     let success = Success {
         follow_ups: vec![next.clone()],
-        mail: vec![b"a".into(), b"b".into()],
+        mail: [job(), job()].map(|job| (Partition::of("other").unwrap(), job)).into(),
         ..Success::default()
     };
     let held = s.claim(run, 1).await;
@@ -393,24 +395,82 @@ async fn follow_ups_come_with_the_success_once(s: Clocked) {
         assert!(s.end(&held, Outcome::Succeeded(success.clone())).await.outlook.mail);
     }
     assert_eq!(s.claim(run, 10).await.ids(), [next.id]);
-    let letters = s.store.outbox(&s.partition, 0).await.unwrap();
-    assert_eq!(letters.iter().map(|letter| &letter.1[..]).collect::<Vec<_>>(), [b"a", b"b"]);
-    assert_eq!(s.store.outbox(&s.partition, letters[0].0).await.unwrap(), letters[1..]);
-    assert_eq!(s.store.outbox(&s.partition, letters[1].0).await.unwrap(), []);
+    let after = async |delivered| {
+        s.store.post(&s.partition, &Post { delivered, incoming: None }).await.unwrap().letters
+    };
+    let letters = after(0).await;
+    assert_eq!(after(letters[0].number).await, letters[1..]);
+    assert_eq!(after(letters[1].number).await, []);
     assert!(!s.renew(run).await.outlook.mail);
 }
 
 async fn relayed_jobs_arrive_once(s: Clocked) {
-    let (jobs, first) = ([job(), job(), job()], s.now() * 1000);
-    let from = |queue, numbers: &[u64]| Origin::Relay {
-        source: Partition::of(queue).unwrap(),
-        numbers: numbers.into(),
-    };
-    s.send(from("a", &[first]), &jobs[..1]).await;
-    s.send(from("a", &[first, first + 1]), &jobs[..2]).await;
-    s.send(from("a", &[first]), &jobs[..1]).await;
-    s.send(from("b", &[first]), &jobs[2..]).await;
+    let (jobs, other) = ([job(), job(), job()], Partition::of("other").unwrap());
+    s.plain(1).await;
+    let mail = jobs.clone().map(|job| (other.clone(), job)).into();
+    s.end(
+        &s.claim(s.join().await, 1).await,
+        Outcome::Succeeded(Success { mail, ..Success::default() }),
+    )
+    .await;
+    let letters = s.store.post(&s.partition, &Post::default()).await.unwrap().letters;
+    for (source, letters) in
+        [("a", &letters[..1]), ("a", &letters[..2]), ("a", &letters[..1]), ("b", &letters[2..])]
+    {
+        let source = Partition::of(source).unwrap();
+        s.store
+            .post(&s.partition, &Post { delivered: 0, incoming: Some((&source, letters)) })
+            .await
+            .unwrap();
+    }
     assert_eq!(s.claim(s.join().await, 10).await.ids(), jobs.map(|job| job.id));
+}
+
+async fn only_the_current_claim_saves_and_a_late_copy_does_not(s: Clocked) {
+    let id = s.plain(1).await[0];
+    let put = async |held: &Held, number, value: u8| {
+        let errand =
+            Errand::Put { name: "cursor".into(), value: vec![value], replace: true, joins: None };
+        let request = Checkpoint { run: held.run, claim: held.claim, id, number, errand };
+        let checked = s.store.checkpoint(&s.partition, &request).await.unwrap();
+        (checked.held, checked.entries.first().map_or(value, |(_, kept)| kept[0]))
+    };
+    let old = s.claim(s.join().await, 1).await;
+    assert_eq!(
+        [put(&old, 1, 1).await, put(&old, 2, 2).await, put(&old, 1, 1).await],
+        [(true, 1), (true, 2), (true, 2)]
+    );
+    s.crash().await;
+    let new = s.claim(s.join().await, 1).await;
+    assert_eq!([put(&new, 1, 3).await.0, put(&old, 3, 4).await.0], [true, false]);
+    assert_eq!(put(&new, 1, 9).await, (true, 3));
+}
+
+async fn a_flow_that_is_never_committed_is_swept(s: Clocked) {
+    let node = StagedNode {
+        to: s.partition.clone(),
+        job: job(),
+        role: Role::Node,
+        after: 0,
+        regardless: false,
+        leads: false,
+        needed: false,
+    };
+    let first = Stage {
+        flow: Uid::fresh(),
+        number: 1,
+        nodes: vec![node],
+        edges: vec![(0, 1)],
+        commit: None,
+    };
+    assert!(s.store.stage(&s.partition, &first).await.unwrap());
+    s.advance(millis(RECEIPT_HORIZON));
+    assert_eq!(s.claim(s.join().await, 10).await.ids(), []);
+    let last = Stage { number: 2, nodes: vec![], commit: Some(Terms::default()), ..first };
+    assert!(!s.store.stage(&s.partition, &last).await.unwrap());
+    assert!(s.server().is_none_or(|server| {
+        server.run::<u8>("EXISTS jobs:{default.0}:flows jobs:{default.0}:edges") == 0
+    }));
 }
 
 async fn a_tick_is_enqueued_by_one_worker(s: Clocked) {

@@ -57,7 +57,7 @@ pub struct Enqueue {
 pub struct Enqueued(Vec<Handle>);
 
 impl Enqueue {
-    /// The job's name.
+    /// The job's name, or else `flow` or `batch`.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -107,8 +107,8 @@ impl Client {
         self
     }
 
-    /// Wraps the sending of every call, and of every chunk of `enqueue_all`. The first that is
-    /// added is the outermost. Follow-ups and ticks are not sent by a caller, and do not come here.
+    /// Wraps the sending of every call, flow and batch, and of every chunk of `enqueue_all`. The first
+    /// that is added is the outermost. Follow-ups and ticks are not sent by a caller, and do not come here.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> jobs::Result {
@@ -143,7 +143,7 @@ impl Middleware {
         self.before.iter().try_for_each(|hook| hook(job)).map_err(Error::other)
     }
 
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         name: &'static str,
         count: usize,

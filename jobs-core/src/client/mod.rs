@@ -5,9 +5,11 @@ mod limits;
 mod middleware;
 mod outlet;
 mod unsent;
+mod watchers;
 
 pub use middleware::{Enqueue, Enqueued, Outgoing};
-pub(crate) use unsent::{Unsent, send_one};
+pub(crate) use unsent::{RESEND_WITHIN, Unsent, send_one};
+pub(crate) use watchers::Watch;
 
 use crate::call::Start;
 use crate::codec::Arguments;
@@ -36,6 +38,7 @@ struct Inner {
     buffer: Arc<Semaphore>,
     middleware: RwLock<Arc<Middleware>>,
     outlets: RuntimeLocal<Arc<Outlets>>,
+    watchers: RuntimeLocal<Arc<watchers::Watchers>>,
 }
 
 type Outlets = Mutex<HashMap<Partition, Arc<Outlet>>>;
@@ -65,6 +68,7 @@ impl Client {
             buffer,
             middleware: RwLock::default(),
             outlets: RuntimeLocal::default(),
+            watchers: RuntimeLocal::default(),
         }))
     }
 
@@ -97,6 +101,10 @@ impl Client {
 
     pub(crate) fn partition(&self, queue: &str) -> Result<Partition> {
         Partition::of(queue)
+    }
+
+    pub(crate) fn enqueue_timeout(&self) -> Duration {
+        self.0.options.enqueue_timeout
     }
 
     pub(crate) fn check_size(&self, what: &str, size: usize) -> Result {

@@ -5,6 +5,7 @@ use super::BUFFER_BYTES;
 use super::outlet::{Delivery, Doubt, Parcel};
 use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
+use crate::error::Unfinished;
 use crate::store::{Admission, Batch, Fault, NewJob, Origin, Partition, StoreError};
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored};
 use futures_util::future::join_all;
@@ -13,7 +14,7 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// Safely within the store's [`RECEIPT_HORIZON`](crate::store::RECEIPT_HORIZON).
-const RESEND_WITHIN: Duration = Duration::from_mins(10);
+pub(crate) const RESEND_WITHIN: Duration = Duration::from_mins(10);
 
 pub(crate) struct Unsent {
     name: &'static str,
@@ -109,7 +110,7 @@ impl Unsent {
         if self.before.is_some() {
             error = error.prefixed(format_args!("after the first {} calls", self.accepted()));
         }
-        error.with_unsent(self)
+        error.with_unsent(Unfinished::Calls(self))
     }
 
     pub(crate) fn can_resend(&self) -> bool {

@@ -73,6 +73,7 @@ impl fmt::Display for ArgumentError {
 }
 
 /// Writes the map of a call's arguments.
+#[derive(Default)]
 pub struct ArgumentWriter(pub(super) Vec<u8>);
 
 impl ArgumentWriter {
@@ -120,6 +121,20 @@ impl<'a> Arguments<'a> {
 
     pub(crate) fn from_json(object: &'a BTreeMap<String, &RawValue>) -> Self {
         Self(object.iter().map(|(name, raw)| (name.as_str(), Value::Json(raw.get()))).collect())
+    }
+
+    /// Adds the values of a job's inputs.
+    pub(crate) fn add(
+        &mut self,
+        extras: &'a super::Extras,
+        values: &'a [Vec<u8>],
+    ) -> Result<(), ArgumentError> {
+        for (name, value) in extras.inputs.keys().zip(values) {
+            let value = scan::value(&mut &value[..])
+                .map_err(|why| ArgumentError::in_argument(name, why))?;
+            self.0.push((name, Value::Packed(value)));
+        }
+        Ok(())
     }
 
     /// The first argument that is none of `known`.

@@ -1,7 +1,8 @@
 //! The envelope: the job's name, the map of its arguments, and a map of extras if there are any.
 
 use super::{ArgumentError, ArgumentWriter, Arguments, scan};
-use crate::Job;
+use crate::flow::Wire;
+use crate::{FlowId, Job};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -18,6 +19,17 @@ pub(crate) struct Extras {
     pub(crate) timeout: Option<u64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) headers: BTreeMap<String, String>,
+    /// In milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keep: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) flow: Option<FlowId>,
+    /// Whether the flow is a batch, and this job a member of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) member: bool,
+    /// The arguments that are results of other jobs in the flow.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) inputs: BTreeMap<String, Wire>,
 }
 
 pub(crate) struct Envelope<'a> {
@@ -35,9 +47,17 @@ impl<'a> Envelope<'a> {
         Ok(writer.0)
     }
 
+    /// The same, from `count` arguments that are written already.
+    pub(crate) fn around(name: &str, count: u32, arguments: &ArgumentWriter) -> Vec<u8> {
+        let mut writer = ArgumentWriter::default();
+        writer.text(name);
+        writer.begin(count);
+        [&writer.0[..], &arguments.0].concat()
+    }
+
     pub(crate) fn finish(envelope: &mut Vec<u8>, extras: &Extras) {
         if *extras != Extras::default() {
-            super::encode(extras, envelope).expect("extras are flat numbers and text");
+            super::encode(extras, envelope).expect("extras are shallow");
         }
     }
 
@@ -59,11 +79,9 @@ impl<'a> Envelope<'a> {
     }
 
     /// The first argument that is none of `known`; an error if no build could know it.
-    pub(crate) fn unknown_argument(
-        &self,
-        known: &[&str],
-    ) -> Result<Option<&'a str>, ArgumentError> {
-        match self.arguments.unknown(known) {
+    pub(crate) fn unknown_argument(&self, known: &[&str]) -> Result<Option<&str>, ArgumentError> {
+        let mut inputs = self.extras.inputs.keys().map(String::as_str);
+        match self.arguments.unknown(known).or_else(|| inputs.find(|name| !known.contains(name))) {
             Some(name) if name.len() > jobs_syntax::LONGEST_NAME => {
                 Err(ArgumentError::malformed("an argument's name is over 200 bytes long"))
             }

@@ -10,6 +10,9 @@ pub(crate) use envelope::{Envelope, Extras};
 
 use serde::{Serialize, de::DeserializeOwned};
 
+/// What stands for no value.
+pub(crate) const NIL: &[u8] = &[0xc0];
+
 /// Structs are maps, so that they can gain fields. The human-readable forms are the ones that
 /// survive `flatten` and `untagged`.
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<(), String> {
@@ -23,6 +26,10 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Res
 
 pub(crate) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
     decode_scanned(scan::value(&mut bytes)?)
+}
+
+pub(crate) fn decode_argument<T: Argument>(mut bytes: &[u8]) -> Result<T, String> {
+    T::decode(arguments::Value::Packed(scan::value(&mut bytes)?))
 }
 
 /// Decoding recurses, so `bytes` must have passed the scan that bounds its depth.

@@ -1,8 +1,9 @@
 //! What operators read and change.
 
+use super::mail::Verdict;
 use super::state::{Place, Shard};
-use crate::store::Uid;
 use crate::store::admin::{Acted, Action, Setting};
+use crate::store::{Due, Reason, Uid};
 use crate::{JobInfo, QueueSettings, QueueStats, State};
 
 impl Place {
@@ -10,7 +11,7 @@ impl Place {
         match self {
             Self::Ready => State::Ready,
             Self::Scheduled(_) => State::Scheduled,
-            Self::Parked | Self::Shelved(_) => State::Waiting,
+            Self::Parked | Self::Blocked | Self::Shelved(_) => State::Waiting,
             Self::Running => State::Running,
             Self::Ended { state, .. } => *state,
         }
@@ -30,7 +31,8 @@ impl Shard {
                 .values()
                 .chain(self.keys.values().map(|key| &key.line))
                 .map(|jobs| jobs.len() as u64)
-                .sum(),
+                .sum::<u64>()
+                + self.blocked,
             paused: self.settings.is_paused(),
             running: self.held.values().map(|ids| ids.len() as u64).sum(),
             dead: self.dead.len() as u64,
@@ -54,15 +56,19 @@ impl Shard {
             errors: job.errors.clone(),
             shelf: None,
             key: job.key.as_ref().map(|(name, _)| name.clone()),
-            reason: job.reason.map(Into::into),
+            reason: job.reason,
+            cause: job.cause.clone(),
+            progress: job.progress,
+            blocked: job.place == Place::Blocked,
+            awaits: Vec::new(),
             result: job.result.clone(),
         };
         match &job.place {
             Place::Scheduled(due) if *due <= self.now => info.state = State::Ready,
-            Place::Scheduled(due) => info.due = Some(*due),
+            Place::Scheduled(due) => (info.due, info.awaits) = (Some(*due), job.awaits.clone()),
             Place::Shelved(shelf) => info.shelf = Some(shelf.clone()),
             Place::Ended { at, .. } => info.ended = Some(*at),
-            Place::Ready | Place::Parked | Place::Running => {}
+            Place::Ready | Place::Parked | Place::Blocked | Place::Running => {}
         }
         Some(info)
     }
@@ -78,6 +84,9 @@ impl Shard {
         use State::{Cancelled, Dead, Ready, Running, Scheduled, Succeeded, Waiting};
         let Some(job) = self.jobs.get(&id) else { return Acted::Unknown };
         match (action, job.place.state()) {
+            (Action::Retry, Dead | Cancelled) if job.verdict == Some(Verdict::Skip) => {
+                return Acted::Skipped;
+            }
             (Action::Retry, Dead | Cancelled) => {
                 if let Some(lock) = job.lock {
                     if let Some(holder) = self.holder_of(lock) {
@@ -86,6 +95,7 @@ impl Shard {
                     self.take_lock(lock, id);
                 }
                 self.revive(id);
+                self.report(id, None);
             }
             (Action::Delete, Dead | Cancelled | Succeeded) => self.forget(id),
             (Action::Delete, Scheduled | Ready | Waiting) => {
@@ -96,7 +106,11 @@ impl Shard {
             (Action::Cancel, Running) => self.news = self.cancels.insert(id),
             (Action::Cancel, Scheduled | Ready | Waiting) => {
                 self.withdraw(id);
-                self.cancel(id, "cancelled");
+                self.cancel(id, Reason::Cancelled);
+            }
+            (Action::Reschedule(due), Waiting) if job.place == Place::Blocked => {
+                let due = Due::At(due.moment(self.now));
+                self.job(id).start.iter_mut().for_each(|start| start.0 = due);
             }
             (Action::Reschedule(due), state @ (Scheduled | Ready | Waiting)) => {
                 let due = due.moment(self.now);

@@ -1,5 +1,6 @@
 //! The exchange: settles, makes due jobs ready, and claims.
 
+use super::mail::{Message, ToFlow};
 use super::state::{Place, Shard, Timer};
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, CANCELS_SHOWN, Claimed, Demand, Exchange, Exchanged, Outlook,
@@ -27,6 +28,7 @@ impl Shard {
         request.settle.iter().for_each(|settlement| self.settle(request.run, settlement));
         self.fire_timers();
         self.promote();
+        self.sort_mail(Vec::new());
         if let Some(demand) = &request.demand {
             self.end_lease_if_behind(request.run, demand.claim.lane, demand.answered);
         }
@@ -55,7 +57,7 @@ impl Shard {
             next_tick: self.next_tick(),
             shelves: fastrand::choose_multiple(shelves, SHELVES_SHOWN).into_iter().collect(),
             cancels: self.cancels.iter().copied().take(CANCELS_SHOWN).collect(),
-            mail: !self.outbox.is_empty(),
+            mail: !(self.outbox.is_empty() && self.inbox.is_empty()),
         }
     }
 
@@ -65,6 +67,7 @@ impl Shard {
             self.clear_timer(&timer);
             match timer {
                 Timer::Expiry(id) => self.expire(id),
+                Timer::Flow(id) => self.own_mail.push_back(Message::ToFlow(id, ToFlow::Lapse)),
                 Timer::Key(name) => self.key_timer_fired(&name),
                 Timer::Lock(lock) => drop(self.uniques.remove(&lock)),
             }

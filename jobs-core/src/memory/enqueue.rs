@@ -10,16 +10,6 @@ impl Shard {
     pub(super) fn enqueue(&mut self, batch: &Batch<'_>) -> Vec<Admission> {
         let answer = match &batch.origin {
             Origin::Producer(receipt) => self.admit_produced(*receipt, &batch.jobs),
-            Origin::Relay { source, numbers } => {
-                let last = self.sources.entry(source.clone()).or_default();
-                let delivered =
-                    std::mem::replace(last, numbers.last().map_or(*last, |n| *n.max(last)));
-                let admit = |(job, number): (&&NewJob, &u64)| match *number > delivered {
-                    true => self.admit(job, false, None),
-                    false => Admission::Stored,
-                };
-                batch.jobs.iter().zip(numbers).map(admit).collect()
-            }
             Origin::Schedule(change) if self.change_schedule(change) => {
                 batch.jobs.iter().map(|job| self.admit(job, false, None)).collect()
             }
@@ -32,20 +22,28 @@ impl Shard {
     }
 
     fn admit_produced(&mut self, receipt: Receipt, jobs: &[&NewJob]) -> Vec<Admission> {
-        let (now, forget_at) = (self.now, self.now + millis(RECEIPT_HORIZON));
         match self.receipts.get(&receipt.producer) {
             Some((number, answer, _)) if *number == receipt.number => return answer.clone(),
             Some((number, ..)) if *number > receipt.number => return Vec::new(),
-            Some(_) => {}
-            None => self.receipts.retain(|_, (.., forget_at)| *forget_at > now),
+            _ => {}
         }
         let admit = |job: &&NewJob| {
             let unfinished = (self.jobs.len() - self.dead.len() - self.finished.len()) as u64;
             self.admit(job, self.settings.max_len().is_some_and(|most| unfinished >= most), None)
         };
         let answer: Vec<_> = jobs.iter().map(admit).collect();
-        self.receipts.insert(receipt.producer, (receipt.number, answer.clone(), forget_at));
+        self.keep_receipt(receipt.producer, receipt.number, answer.clone());
         answer
+    }
+
+    pub(super) fn keep_receipt(&mut self, sender: Uid, number: u64, answer: Vec<Admission>) {
+        let now = self.now;
+        // Old ones go whenever the map would grow, which spreads the cost.
+        if self.receipts.len() == self.receipts.capacity() {
+            self.receipts.retain(|_, (.., forget_at)| *forget_at > now);
+            self.receipts.reserve(self.receipts.len());
+        }
+        self.receipts.insert(sender, (number, answer, now + millis(RECEIPT_HORIZON)));
     }
 
     fn change_schedule(
@@ -107,11 +105,11 @@ impl Shard {
             if !unique.debounce {
                 return Admission::Duplicate(holder);
             }
-            if let Some(Job { place: Place::Scheduled(_), failures: 0, .. }) =
+            if let Some(Job { place: Place::Scheduled(_), failures: 0, saver: None, .. }) =
                 self.jobs.get(&holder)
             {
                 self.withdraw(holder);
-                self.erase(holder, None);
+                self.leave(holder, None);
                 (id, answer) = (holder, Admission::Duplicate(holder));
             }
         }
@@ -121,7 +119,10 @@ impl Shard {
 
         let due = new.due.moment(self.now);
         self.largest = self.largest.max(new.envelope.len());
+        let replaced = self.jobs.remove(&id).unwrap_or_default();
         let job = Job {
+            audience: replaced.audience,
+            widest: replaced.widest,
             envelope: new.envelope.clone(),
             scheduled_for: due,
             key: rules.key,

@@ -6,15 +6,22 @@
 mod act;
 mod claim;
 mod enqueue;
+mod flows;
+mod journal;
 mod limits;
+mod mail;
+mod nodes;
 mod settle;
+mod stage;
 mod state;
 mod sweep;
+mod watch;
 
 use crate::store::admin::{Acted, Action, Admin, Override, Setting};
 use crate::store::{
-    Admission, Batch, Exchange, Exchanged, Letter, Listener, Millis, Partition, Pulse, Renewal,
-    Schedules, Store, StoreResult, Sweep, Swept, Uid,
+    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, FlowPage, Listener, Millis,
+    Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store,
+    StoreResult, Subscription, Sweep, Swept, Uid,
 };
 use crate::{JobInfo, QueueSettings, QueueStats};
 use async_trait::async_trait;
@@ -23,7 +30,7 @@ use state::Shard;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Instant, SystemTime};
 use std::{collections::BTreeMap, sync::Arc};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 
 /// Keeps jobs in this process. They are gone when it ends.
 #[derive(Clone)]
@@ -36,6 +43,7 @@ struct Inner {
     shards: Mutex<BTreeMap<Partition, Shard>>,
     /// Wakes every listener to look for a marker.
     markers: Notify,
+    subscribers: Mutex<Vec<(u8, mpsc::UnboundedSender<Uid>)>>,
 }
 
 impl Default for MemoryStore {
@@ -62,6 +70,7 @@ impl MemoryStore {
             virtual_clock,
             shards: Mutex::default(),
             markers: Notify::new(),
+            subscribers: Mutex::default(),
         }))
     }
 
@@ -72,11 +81,18 @@ impl MemoryStore {
         request: impl FnOnce(&mut Shard) -> T,
     ) -> StoreResult<T> {
         let mut shards = self.0.shards.lock();
-        let shard = shards.entry(partition.clone()).or_default();
+        let shard =
+            shards.entry(partition.clone()).or_insert_with(|| Shard::new(partition.clone()));
         shard.begin((self.0.clock)());
         let answer = request(shard);
         if shard.marker {
             self.0.markers.notify_waiters();
+        }
+        for (channel, id) in shard.announced.drain(..) {
+            self.0
+                .subscribers
+                .lock()
+                .retain(|(wanted, sender)| *wanted != channel || sender.send(id).is_ok());
         }
         Ok(answer)
     }
@@ -118,8 +134,58 @@ impl Store for MemoryStore {
         self.with(partition, |shard| shard.sweep(request))
     }
 
-    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>> {
-        self.with(partition, |shard| shard.read_outbox(delivered))
+    async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted> {
+        tokio::task::consume_budget().await;
+        self.with(partition, |shard| shard.visit(request))
+    }
+
+    async fn stage(&self, home: &Partition, chunk: &Stage) -> StoreResult<bool> {
+        self.with(home, |shard| shard.stage(chunk))
+    }
+
+    async fn results(
+        &self,
+        home: &Partition,
+        flow: Uid,
+        nodes: &[u32],
+    ) -> StoreResult<Option<Vec<Option<Vec<u8>>>>> {
+        self.with(home, |shard| shard.results(flow, nodes))
+    }
+
+    async fn checkpoint(
+        &self,
+        partition: &Partition,
+        request: &Checkpoint,
+    ) -> StoreResult<Checked> {
+        tokio::task::consume_budget().await;
+        self.with(partition, |shard| shard.checkpoint(request))
+    }
+
+    async fn signal(
+        &self,
+        partition: &Partition,
+        id: Uid,
+        name: &str,
+        value: &[u8],
+    ) -> StoreResult<Signalled> {
+        self.with(partition, |shard| shard.signal(id, name, value))
+    }
+
+    async fn watch(
+        &self,
+        partition: &Partition,
+        channel: u8,
+        ids: &[Uid],
+    ) -> StoreResult<Vec<Sighting>> {
+        self.with(partition, |shard| shard.watch(channel, ids))
+    }
+
+    async fn subscribe(&self, channel: u8) -> StoreResult<Box<dyn Subscription>> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let mut subscribers = self.0.subscribers.lock();
+        subscribers.retain(|(_, sender)| !sender.is_closed());
+        subscribers.push((channel, sender));
+        Ok(Box::new(watch::MemorySubscription(receiver)))
     }
 
     async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {
@@ -148,6 +214,19 @@ impl Admin for MemoryStore {
 
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted> {
         self.with(partition, |shard| shard.act(id, action))
+    }
+
+    async fn flow(
+        &self,
+        home: &Partition,
+        id: Uid,
+        from: Option<u32>,
+    ) -> StoreResult<Option<FlowPage>> {
+        self.with(home, |shard| shard.read_flow(id, from))
+    }
+
+    async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted> {
+        self.with(home, |shard| shard.stop_flow(id))
     }
 
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {

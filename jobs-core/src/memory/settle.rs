@@ -1,8 +1,9 @@
 //! Applies a worker's outcomes, to the jobs that their claim still holds.
 
+use super::mail::{Message, ToJob};
 use super::state::Shard;
 use crate::State;
-use crate::store::{BATCH_BYTES, BATCH_JOBS, Letter, Millis, Outcome, Settlement, Success, Uid};
+use crate::store::{Millis, Outcome, Settlement, Success, Uid};
 use std::collections::HashSet;
 
 impl Shard {
@@ -41,6 +42,15 @@ impl Shard {
                 let due = self.after(*delay);
                 if *whole_key && self.hold_key(id, due) { self.now } else { due }
             }
+            Outcome::Suspend { due, signals } => {
+                self.note_return(id);
+                self.job(id).awaits.clone_from(signals);
+                if signals.iter().any(|name| self.find_entry(id, name).is_some()) {
+                    self.now
+                } else {
+                    *due
+                }
+            }
             Outcome::Interrupted => {
                 self.job(id).expires = None;
                 self.now
@@ -70,9 +80,8 @@ impl Shard {
         for new in follow_ups {
             self.admit(new, false, Some(id));
         }
-        for letter in mail {
-            self.letters = (self.letters + 1).max(self.now * 1000);
-            self.outbox.push_back((self.letters, letter.clone()));
+        for (to, job) in mail {
+            self.post(to, Message::ToJob(ToJob::Admit(job.clone(), None)));
         }
     }
 
@@ -86,16 +95,5 @@ impl Shard {
         self.note_error(id, message);
         self.job(id).failures += 1;
         self.totals.failed += 1;
-    }
-
-    pub(super) fn read_outbox(&mut self, delivered: u64) -> Vec<Letter> {
-        while self.outbox.pop_front_if(|(number, _)| *number <= delivered).is_some() {}
-        let mut bytes = 0;
-        let fits = |(_, letter): &&(u64, Vec<u8>)| {
-            bytes += letter.len();
-            bytes - letter.len() < BATCH_BYTES
-        };
-        let page = self.outbox.iter().take(BATCH_JOBS).take_while(fits);
-        page.map(|(number, letter)| (*number, letter.clone().into())).collect()
     }
 }

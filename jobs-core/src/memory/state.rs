@@ -1,11 +1,14 @@
 //! One partition, and the moves of a job between its states.
 
+use super::flows::{Flow, Node};
+use super::journal::Journal;
 use super::limits::Key;
+use super::mail::{Cause, Message, Seat, Verdict};
 use crate::store::{
-    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Limits, Losses, Millis, OnDead, Partition,
-    Uid,
+    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Letter, Limits, Losses, Millis, OnDead,
+    Partition, Reason, Uid,
 };
-use crate::{Failure, QueueSettings, QueueStats, State};
+use crate::{Failure, Progress, QueueSettings, QueueStats, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 /// A job's place in a line that is ordered by priority, then by turn.
@@ -13,6 +16,7 @@ pub(super) type Entry = (u8, u64, Uid);
 
 #[derive(Default)]
 pub(super) struct Shard {
+    pub(super) partition: Partition,
     pub(super) now: Millis,
     pub(super) listed: bool,
     pub(super) settings: QueueSettings,
@@ -43,7 +47,18 @@ pub(super) struct Shard {
     timer_dues: BTreeMap<Timer, Millis>,
     /// Running jobs that have been cancelled.
     pub(super) cancels: BTreeSet<Uid>,
-    pub(super) outbox: VecDeque<(u64, Vec<u8>)>,
+    /// How many jobs wait for their flows.
+    pub(super) blocked: u64,
+    pub(super) flows: HashMap<Uid, Flow>,
+    pub(super) nodes: HashMap<(Uid, u32), Node>,
+    pub(super) edges: BTreeSet<(Uid, u32, u32)>,
+    pub(super) journals: HashMap<Uid, Journal>,
+    /// Messages with their tickets, and before them the rest of the one that is being sorted.
+    pub(super) inbox: VecDeque<(Option<u64>, Message)>,
+    pub(super) arrived: u64,
+    pub(super) sorting: u64,
+    pub(super) outbox: VecDeque<Letter>,
+    pub(super) largest_letter: usize,
     pub(super) letters: u64,
     /// The number of the last letter from each other partition.
     pub(super) sources: HashMap<Partition, u64>,
@@ -62,6 +77,9 @@ pub(super) struct Shard {
     pub(super) stirred: Vec<String>,
     pub(super) changed_keys: BTreeSet<String>,
     pub(super) releases_left: usize,
+    pub(super) own_mail: VecDeque<Message>,
+    pub(super) announced: Vec<(u8, Uid)>,
+    pub(super) allowance: usize,
     to_front: Vec<Uid>,
     newly_ended: usize,
 }
@@ -80,12 +98,26 @@ pub(super) struct Job {
     pub(super) expires: Option<Millis>,
     pub(super) lock: Option<Uid>,
     pub(super) locked_until: Option<Millis>,
-    pub(super) reason: Option<&'static str>,
+    pub(super) reason: Option<Reason>,
+    pub(super) cause: Cause,
+    pub(super) seat: Option<Seat>,
+    /// Until its flow lets it go.
+    pub(super) verdict: Option<Verdict>,
+    /// The delay and the expiry that count from then.
+    pub(super) start: Option<(Due, Option<Millis>)>,
+    pub(super) audience: Vec<u8>,
+    pub(super) progress: Option<Progress>,
+    pub(super) awaits: Vec<String>,
+    /// The claim and the number of its last checkpoint.
+    pub(super) saver: Option<((Uid, ClaimId), u64)>,
+    /// The size of the largest entry of its journal.
+    pub(super) widest: usize,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Expiry(Uid),
+    Flow(Uid),
     Key(String),
     Lock(Uid),
 }
@@ -96,6 +128,8 @@ pub(super) enum Place {
     Ready,
     Scheduled(Millis),
     Parked,
+    /// It waits for its flow.
+    Blocked,
     Shelved(String),
     Running,
     /// With the job's score in `dead` or `finished`.
@@ -107,6 +141,10 @@ pub(super) enum Place {
 }
 
 impl Shard {
+    pub(super) fn new(partition: Partition) -> Self {
+        Self { partition, ..Self::default() }
+    }
+
     pub(super) fn begin(&mut self, now: Millis) {
         (self.now, self.news, self.newly_ended) = (now, false, 0);
         (self.losses, self.releases_left) = (Losses::default(), 2 * BATCH_JOBS);
@@ -147,6 +185,10 @@ impl Shard {
         if let Some(due) = self.timer_dues.remove(timer) {
             self.timers.remove(&(due, timer.clone()));
         }
+    }
+
+    pub(super) fn has_timer(&self, timer: &Timer) -> bool {
+        self.timer_dues.contains_key(timer)
     }
 
     pub(super) fn is_due(&self, timer: &Timer) -> bool {
@@ -206,6 +248,7 @@ impl Shard {
             Place::Scheduled(due) => drop(self.scheduled.remove(&(due, id))),
             Place::Shelved(shelf) => self.unshelve(id, &shelf),
             Place::Parked => self.unpark(id),
+            Place::Blocked => self.blocked -= 1,
             _ => {
                 *self.tombstones.entry(id).or_default() += 1;
                 self.dequeue_from_key(id);
@@ -214,7 +257,7 @@ impl Shard {
     }
 
     /// Every way out of the live states passes through here, once the job is out of its place.
-    fn leave(&mut self, id: Uid, state: Option<State>) {
+    pub(super) fn leave(&mut self, id: Uid, state: Option<State>) {
         let job = self.job(id);
         let (lock, locked_until) = (job.lock, job.locked_until.take());
         let blocks =
@@ -233,22 +276,28 @@ impl Shard {
             self.job(id).turn = None;
             self.leave_key(id);
         }
+        self.report(id, Some(state.unwrap_or(State::Cancelled)));
+        let audience = self.job(id).audience.clone();
+        self.announce(id, &audience);
     }
 
     pub(super) fn erase(&mut self, id: Uid, state: Option<State>) {
         self.leave(id, state);
+        self.drop_journal(id);
         self.jobs.remove(&id);
     }
 
     pub(super) fn finish(&mut self, id: Uid, state: State, keep: Millis) {
         self.leave(id, Some(state));
         let (at, score) = (self.now, self.now + keep);
-        self.job(id).place = Place::Ended { state, at, score };
+        let job = self.job(id);
+        job.place = Place::Ended { state, at, score };
+        (job.audience, job.awaits, job.saver) = Default::default();
         self.index_of(state).insert((score, id));
         self.newly_ended += 1;
     }
 
-    pub(super) fn cancel(&mut self, id: Uid, reason: &'static str) {
+    pub(super) fn cancel(&mut self, id: Uid, reason: Reason) {
         self.job(id).reason = Some(reason);
         self.finish(id, State::Cancelled, self.settings.cancelled_age);
     }
@@ -261,13 +310,14 @@ impl Shard {
 
     pub(super) fn expire(&mut self, id: Uid) {
         self.withdraw(id);
-        self.cancel(id, "expired");
+        self.cancel(id, Reason::Expired);
     }
 
     /// The last check before a job runs. One that fails it has been put elsewhere.
     pub(super) fn gate(&mut self, id: Uid) -> bool {
+        self.job(id).awaits.clear();
         if self.jobs[&id].expires.is_some_and(|expires| expires <= self.now) {
-            self.cancel(id, "expired");
+            self.cancel(id, Reason::Expired);
             return false;
         }
         let passes = self.start_under_key(id);
@@ -281,7 +331,7 @@ impl Shard {
     pub(super) fn goes_on(&mut self, id: Uid) -> bool {
         let cancelled = self.cancels.contains(&id);
         if cancelled {
-            self.cancel(id, "cancelled")
+            self.cancel(id, Reason::Cancelled)
         } else {
             self.arm_expiry(id)
         }
@@ -301,14 +351,19 @@ impl Shard {
     pub(super) fn forget(&mut self, id: Uid) {
         self.unlist(id);
         self.leave_key(id);
+        self.drop_journal(id);
         self.jobs.remove(&id);
     }
 
     pub(super) fn revive(&mut self, id: Uid) {
         self.unlist(id);
         let job = self.job(id);
-        (job.failures, job.crashes, job.reason) = (0, 0, None);
-        self.offer(id, false);
+        (job.failures, job.crashes, job.reason, job.cause) = (0, 0, None, None);
+        match (job.verdict, job.start) {
+            (Some(_), _) => self.block(id),
+            (None, Some(_)) => self.set_going(id),
+            (None, None) => self.offer(id, false),
+        }
     }
 
     /// The next dead job, and the next finished one, that is past retention.
@@ -339,5 +394,6 @@ impl Shard {
         self.prune(self.newly_ended);
         self.write_keys();
         self.write_ready();
+        self.write_mail();
     }
 }

@@ -1,10 +1,10 @@
 //! What operators and handles ask of a store.
 
-use super::{Due, Millis, Partition, StoreResult, Uid, system_time};
+use super::{Due, FlowPage, Millis, Partition, Reason, StoreResult, Uid, system_time};
 use crate::codec::Envelope;
 use crate::shelf::Shelf;
 use crate::text::Printable;
-use crate::{QueueSettings, QueueStats, Rate};
+use crate::{JobId, Progress, QueueSettings, QueueStats, Rate};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use std::{fmt, time::SystemTime};
@@ -23,6 +23,17 @@ pub trait Admin: Send + Sync + 'static {
 
     /// Changes a job's state.
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted>;
+
+    /// Reads a flow, with a page of its jobs if `from` says where that starts.
+    async fn flow(
+        &self,
+        home: &Partition,
+        id: Uid,
+        from: Option<u32>,
+    ) -> StoreResult<Option<FlowPage>>;
+
+    /// Marks a flow as cancelled. Sorting then passes that on to its jobs.
+    async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted>;
 
     /// Overrides a limit of one key.
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()>;
@@ -68,6 +79,8 @@ pub enum Acted {
     Refused(State),
     /// This other job has its unique lock.
     Duplicate(Uid),
+    /// Its flow does not let it run.
+    Skipped,
 }
 
 /// A new value for one of the [`QueueSettings`].
@@ -102,11 +115,11 @@ impl Setting {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
-    /// Due later: delayed, snoozed, or between attempts.
+    /// Due later: delayed, snoozed, asleep, or between attempts.
     Scheduled,
     /// Waiting only for a free worker.
     Ready,
-    /// Held back by a limit or an earlier job, or until a worker that can run it comes.
+    /// Held back by a limit, an earlier job or a dependency, or until a worker that can run it comes.
     Waiting,
     /// Held by a worker.
     Running,
@@ -152,7 +165,13 @@ pub struct JobInfo {
     pub(crate) errors: Vec<Failure>,
     pub(crate) shelf: Option<String>,
     pub(crate) key: Option<String>,
-    pub(crate) reason: Option<String>,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) cause: Option<(Partition, Uid)>,
+    #[serde(default, deserialize_with = "Progress::packed")]
+    pub(crate) progress: Option<Progress>,
+    pub(crate) blocked: bool,
+    #[serde(default)]
+    pub(crate) awaits: Vec<String>,
     #[serde(default, with = "serde_bytes")]
     pub(crate) result: Option<Vec<u8>>,
 }
@@ -203,8 +222,25 @@ impl JobInfo {
         &self.errors
     }
 
-    /// What a waiting job is waiting for, in words.
+    /// What its handler last reported with [`Context::progress`](crate::Context::progress).
+    pub fn progress(&self) -> Option<Progress> {
+        self.progress
+    }
+
+    /// For a job that was cancelled because one before it in its flow failed: that one.
+    pub fn failed_dependency(&self) -> Option<JobId> {
+        self.cause.clone().map(|(partition, uid)| JobId::new(partition, uid))
+    }
+
+    /// What a waiting job is waiting for, in words, or a scheduled one that a signal would wake.
     pub fn waiting_for(&self) -> Option<String> {
+        if self.blocked {
+            return Some("the jobs that it comes after in its flow".into());
+        } else if !self.awaits.is_empty() {
+            let names =
+                self.awaits.iter().map(|entry| Printable(crate::steps::name_of(entry)).to_string());
+            return Some(format!("the signal `{}`", names.collect::<Vec<_>>().join("` or `")));
+        }
         let shelf = self.shelf.as_deref().map(|shelf| Shelf::parse(shelf).to_string());
         let key = self.key.as_deref().filter(|_| self.state == State::Waiting);
         shelf.or(key.map(|key| match key.split_once('\n') {
@@ -219,7 +255,7 @@ impl JobInfo {
 
     /// Whether it is cancelled because it did not start in time.
     pub fn is_expired(&self) -> bool {
-        self.reason.as_deref() == Some("expired")
+        self.reason == Some(Reason::Expired)
     }
 }
 

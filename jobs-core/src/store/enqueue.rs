@@ -1,6 +1,6 @@
 //! The request and reply of [`Store::enqueue`](super::Store::enqueue).
 
-use super::{Millis, Partition, Rules, Uid};
+use super::{Millis, Rules, Uid};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::time::Duration;
@@ -23,14 +23,6 @@ pub struct Batch<'a> {
 pub enum Origin {
     /// From a client.
     Producer(Receipt),
-    /// From the outbox of another partition. A job is skipped unless its number is past the last
-    /// that came from there.
-    Relay {
-        /// The other partition.
-        source: Partition,
-        /// One for each job, rising.
-        numbers: Vec<u64>,
-    },
     /// Ticks of a schedule. Nothing happens unless the schedule is as expected.
     Schedule(ScheduleChange),
 }
@@ -61,9 +53,6 @@ pub struct Schedules {
     /// When the first of all entries falls due.
     pub next_tick: Option<Millis>,
 }
-
-/// Something in an outbox: its number, and bytes that stores never look inside.
-pub type Letter = (u64, ByteBuf);
 
 /// A producer sends one batch at a time, and numbers them from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

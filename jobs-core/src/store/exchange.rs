@@ -1,6 +1,6 @@
 //! The request and reply of [`Store::exchange`](super::Store::exchange).
 
-use super::{Millis, NewJob, Uid};
+use super::{Millis, NewJob, Partition, Uid};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
@@ -87,6 +87,13 @@ pub enum Outcome {
         /// Its whole key waits, if it has one, and it keeps its place in the line.
         whole_key: bool,
     },
+    /// It has saved its steps, and runs again later, at no cost.
+    Suspend {
+        /// When, at the latest.
+        due: Millis,
+        /// As soon as its journal has one of these entries.
+        signals: Vec<String>,
+    },
     /// It was stopped through no fault of its own, and goes to the front of the queue.
     Interrupted,
     /// It did not start, and goes to the front of the queue.
@@ -107,8 +114,8 @@ pub struct Success {
     pub result: Option<Vec<u8>>,
     /// Jobs to admit to the same partition, once this one's lock is free.
     pub follow_ups: Vec<NewJob>,
-    /// Letters for the outbox: follow-ups for other partitions.
-    pub mail: Vec<Vec<u8>>,
+    /// Follow-ups for other partitions.
+    pub mail: Vec<(Partition, NewJob)>,
 }
 
 impl Outcome {
@@ -125,8 +132,8 @@ impl Outcome {
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Succeeded(Success { result, follow_ups, mail, .. }) => {
-                let envelopes = follow_ups.iter().map(|job| &job.envelope);
-                result.iter().chain(mail).chain(envelopes).map(Vec::len).sum()
+                let jobs = follow_ups.iter().chain(mail.iter().map(|(_, job)| job));
+                result.iter().chain(jobs.map(|job| &job.envelope)).map(Vec::len).sum()
             }
             Self::Retry { error, .. } | Self::Dead { error } => error.len(),
             _ => 0,
@@ -191,7 +198,7 @@ pub struct Outlook {
     pub shelves: BTreeSet<String>,
     /// Running jobs that have been cancelled.
     pub cancels: BTreeSet<Uid>,
-    /// Whether the outbox has letters.
+    /// Whether there are letters to relay, or messages to sort.
     pub mail: bool,
 }
 

@@ -6,14 +6,22 @@
 pub mod admin;
 mod enqueue;
 mod exchange;
+mod flow;
+mod journal;
 mod lease;
+mod mail;
 mod rules;
+mod watch;
 
 pub use crate::id::{Partition, Uid};
 pub use enqueue::*;
 pub use exchange::*;
+pub use flow::*;
+pub use journal::*;
 pub use lease::*;
+pub use mail::*;
 pub use rules::*;
+pub use watch::*;
 
 use async_trait::async_trait;
 use std::time::{Duration, SystemTime};
@@ -72,8 +80,44 @@ pub trait Store: Send + Sync + 'static {
     /// Does one step of recovery and pruning.
     async fn sweep(&self, partition: &Partition, request: &Sweep) -> StoreResult<Swept>;
 
-    /// Forgets the letters up to number `delivered`, and returns a page of the rest, in order.
-    async fn outbox(&self, partition: &Partition, delivered: u64) -> StoreResult<Vec<Letter>>;
+    /// Takes letters in, does one step of sorting, and shows the letters that are to go out.
+    async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted>;
+
+    /// Takes one chunk of a flow, unless its earlier chunks are gone. Returns whether it did.
+    async fn stage(&self, home: &Partition, chunk: &Stage) -> StoreResult<bool>;
+
+    /// Reads the results of the first of `nodes`, as many as fit, or `None` if the flow is gone.
+    async fn results(
+        &self,
+        home: &Partition,
+        flow: Uid,
+        nodes: &[u32],
+    ) -> StoreResult<Option<Vec<Option<Vec<u8>>>>>;
+
+    /// Reads or writes for a running job.
+    async fn checkpoint(&self, partition: &Partition, request: &Checkpoint)
+    -> StoreResult<Checked>;
+
+    /// Gives a job's journal an entry unless it has one, and wakes the job if it waits for that.
+    async fn signal(
+        &self,
+        partition: &Partition,
+        id: Uid,
+        name: &str,
+        value: &[u8],
+    ) -> StoreResult<Signalled>;
+
+    /// Says how the first of these jobs and flows stand, as many as fit. The changes of those that
+    /// have not ended are announced on `channel` until they do.
+    async fn watch(
+        &self,
+        partition: &Partition,
+        channel: u8,
+        ids: &[Uid],
+    ) -> StoreResult<Vec<Sighting>>;
+
+    /// Listens to a channel.
+    async fn subscribe(&self, channel: u8) -> StoreResult<Box<dyn Subscription>>;
 
     /// Reads the schedule with this name, or a page of those that are due.
     async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules>;

@@ -2,43 +2,78 @@
 
 use super::floor::Task;
 use super::verdict::Attempt;
-use super::{Shared, triage};
-use crate::codec::{ArgumentError, Envelope, Extras};
+use super::{Shared, bundle, triage};
+use crate::codec::{ArgumentError, Arguments, Envelope, Extras};
 use crate::context::Stop;
-use crate::handler::{Failed, Finished, Work};
-use crate::registry::Handler;
+use crate::flow::fetch_inputs;
+use crate::handle::FLOW_GONE;
+use crate::handler::{Entrance, Failed, Finished, Work};
 use crate::shelf::Need;
 use crate::store::Outcome;
 use crate::{Client, Context};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{any::Any, pin::Pin};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, Span, info_span};
 
-/// Runs the job. `None` is a success that leaves nothing behind.
-pub(super) async fn run(shared: &Shared, task: &Task, started: Instant) -> Option<Outcome> {
-    let handler = shared.registry.handlers[task.handler];
+/// How a run of a handler ended.
+#[derive(Clone)]
+pub(super) enum Ending {
+    Returned(Finished),
+    /// It was told to stop, and did not return in time.
+    Dropped,
+    /// It had nothing left to do but wait.
+    Suspended(Box<Outcome>),
+}
+
+/// The outcome of a task's job, and those of its companions. `None` is a success that leaves nothing
+/// behind.
+pub(super) type Outcomes = (Option<Outcome>, Vec<Option<Outcome>>);
+
+pub(super) fn span(context: &Context) -> Span {
+    info_span!("job", name = %context.name(), id = %context.id(), attempt = context.attempt())
+}
+
+pub(super) async fn run(shared: &Shared, task: &Task, started: Instant) -> Outcomes {
     let context = &task.context;
-    let span = info_span!("job", name = %handler.spec.name, id = %context.id(), attempt = context.attempt());
+    let start = match &shared.registry.handlers[task.handler].entrance {
+        Entrance::One(start) => start,
+        Entrance::Many(bulk) => {
+            let span =
+                info_span!("bulk", name = %context.name(), calls = task.companions.len() + 1);
+            let mut outcomes =
+                Box::pin(bundle::run(shared, bulk, task, started).instrument(span)).await;
+            return (outcomes.remove(0), outcomes);
+        }
+    };
     let stages = async {
-        let (work, extras) = match decode(shared, handler, task) {
+        let read = |arguments: &Arguments<'_>| start(arguments, context.clone());
+        let (work, mut extras) = match decode(shared, task, context, read).await {
             Ok(decoded) => decoded,
             Err(outcome) => return Some(outcome),
         };
-        let attempt = Attempt { shared, spec: handler.spec, task, extras };
-        let deadline =
-            attempt.timeout().map(|limit| *context.deadline().get_or_init(|| started + limit));
-        let execution = AssertUnwindSafe(execute(shared, work, context, deadline)).catch_unwind();
-        attempt.judge(execution.await.unwrap_or_else(|panic| Some(Err(panicked(&*panic)))), started)
+        context.set_headers(std::mem::take(&mut extras.headers));
+        context.set_flow(extras.flow.clone(), extras.member);
+        let attempt = Attempt { shared, spec: context.spec(), task, extras, context };
+        let ending =
+            execute(shared, work, context, attempt.timeout().map(|limit| started + limit)).await;
+        attempt.judge(ending, started)
     };
-    stages.instrument(span).await
+    (stages.instrument(span(context)).await, Vec::new())
 }
 
-fn decode(shared: &Shared, handler: &Handler, task: &Task) -> Result<(Work, Extras), Outcome> {
-    let spec = handler.spec;
+/// Gives the job's arguments to `read`, with those that are other jobs' results. `run` is the context
+/// that is told if the run is to stop.
+pub(super) async fn decode<T>(
+    shared: &Shared,
+    task: &Task,
+    run: &Context,
+    read: impl FnOnce(&Arguments<'_>) -> Result<T, ArgumentError>,
+) -> Result<(T, Extras), Outcome> {
+    let spec = run.spec();
     let undecodable = |error| triage::undecodable(shared, task.context.id(), &error);
-    let mut envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
+    let envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
     if let Some(version) = envelope.extras.version.filter(|&version| version > spec.version) {
         return Err(triage::stranded(shared, Need::Version(envelope.name, version), task.suspect));
     }
@@ -49,49 +84,60 @@ fn decode(shared: &Shared, handler: &Handler, task: &Task) -> Result<(Work, Extr
             task.suspect,
         ));
     }
-    task.context.set_headers(std::mem::take(&mut envelope.extras.headers));
+    let inputs = match envelope.extras.inputs.is_empty() {
+        true => Vec::new(),
+        false => {
+            let fetched = Box::pin(inputs(shared, &envelope.extras, run)).await?;
+            fetched.ok_or_else(|| undecodable(ArgumentError::malformed(FLOW_GONE)))?
+        }
+    };
+    let Envelope { mut arguments, extras, .. } = envelope;
+    arguments.add(&extras, &inputs).map_err(undecodable)?;
     // A user's `Deserialize` may panic too.
-    let start = AssertUnwindSafe(|| (handler.start)(&envelope.arguments, task.context.clone()));
-    let work = catch_unwind(start)
+    let decoded = catch_unwind(AssertUnwindSafe(|| read(&arguments)))
         .unwrap_or_else(|panic| Err(ArgumentError::malformed(panicked(&*panic).message)));
-    Ok((work.map_err(undecodable)?, envelope.extras))
+    Ok((decoded.map_err(undecodable)?, extras))
 }
 
-/// Returns `None` if the handler was dropped unfinished.
-async fn execute(
+async fn inputs(
+    shared: &Shared,
+    extras: &Extras,
+    run: &Context,
+) -> Result<Option<Vec<Vec<u8>>>, Outcome> {
+    tokio::select! {
+        fetched = shared.report.persist(|| fetch_inputs(&**shared.client.store(), extras)) => Ok(fetched),
+        _ = run.stopped() => Err(Outcome::HandBack),
+    }
+}
+
+pub(super) async fn execute(
     shared: &Shared,
     work: Work,
     context: &Context,
     deadline: Option<Instant>,
-) -> Option<Finished> {
-    let (future, droppable) = match work {
-        Work::Async(future) => (future, true),
-        Work::Blocking(run) => (on_thread(shared.client.clone(), run).boxed(), false),
+) -> Ending {
+    let deadline = deadline.map(|deadline| *context.deadline().get_or_init(|| deadline));
+    let future = match work {
+        Work::Async(future) => future,
+        Work::Blocking(run) => {
+            context.set_blocking();
+            on_thread(shared.client.clone(), run).boxed()
+        }
     };
-    let mut future = shared.hooks.wrap(context, future);
-    match until_stopped(future.as_mut(), context, deadline).await {
-        Ok(finished) => Some(finished),
-        Err(stop) if droppable => timeout(stop.grace(), future).await.ok(),
-        // A thread cannot be dropped, so it keeps its slot and its permits until it returns.
-        Err(_) => Some(future.await),
+    let supervised =
+        AssertUnwindSafe(supervise(shared.hooks.wrap(context, future), context, deadline));
+    let ending = supervised.catch_unwind().await;
+    if context.has_journal() {
+        Box::pin(context.wind_up()).await;
     }
+    ending.unwrap_or_else(|panic| Ending::Returned(Err(panicked(&*panic))))
 }
 
-async fn on_thread(client: Client, run: Box<dyn FnOnce() -> Finished + Send>) -> Finished {
-    let span = Span::current();
-    match tokio::task::spawn_blocking(move || span.in_scope(|| client.sync_scope(run))).await {
-        Ok(finished) => finished,
-        Err(error) if error.is_panic() => Err(panicked(&*error.into_panic())),
-        // The runtime is shutting down, and this task is about to be dropped too.
-        Err(_) => std::future::pending().await,
-    }
-}
-
-async fn until_stopped<F: Future + ?Sized>(
-    future: Pin<&mut F>,
+async fn supervise(
+    mut future: BoxFuture<'static, Finished>,
     context: &Context,
     deadline: Option<Instant>,
-) -> Result<F::Output, Stop> {
+) -> Ending {
     let stopped = async {
         if let Some(deadline) = deadline {
             tokio::select! {
@@ -102,10 +148,26 @@ async fn until_stopped<F: Future + ?Sized>(
         context.stopped().await
     };
     // In this order, a handler that never waits costs no timer.
-    tokio::select! {
+    let stop = tokio::select! {
         biased;
-        finished = future => Ok(finished),
-        stop = stopped => Err(stop),
+        finished = &mut future => return Ending::Returned(finished),
+        outcome = context.suspended() => return Ending::Suspended(Box::new(outcome)),
+        stop = stopped => stop,
+    };
+    match context.is_blocking() {
+        // A thread cannot be dropped, so it keeps its slot and its permits until it returns.
+        true => Ending::Returned(future.await),
+        false => timeout(stop.grace(), future).await.map_or(Ending::Dropped, Ending::Returned),
+    }
+}
+
+async fn on_thread(client: Client, run: Box<dyn FnOnce() -> Finished + Send>) -> Finished {
+    let span = Span::current();
+    match tokio::task::spawn_blocking(move || span.in_scope(|| client.sync_scope(run))).await {
+        Ok(finished) => finished,
+        Err(error) if error.is_panic() => Err(panicked(&*error.into_panic())),
+        // The runtime is shutting down, and this task is about to be dropped too.
+        Err(_) => std::future::pending().await,
     }
 }
 

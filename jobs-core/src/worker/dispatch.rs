@@ -6,6 +6,7 @@ use super::pace::{PATIENCE, Pace};
 use super::source::{Flight, Source};
 use super::{Shared, hooks, report, triage};
 use crate::JobId;
+use crate::job::Spec;
 use crate::store::{
     BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener, Outcome, Settlement,
 };
@@ -103,6 +104,7 @@ impl Dispatcher {
 
         let shared = self.shared.clone();
         let mut floor = shared.floor.lock();
+        floor.close_bundles(now);
         let stale_at =
             |floor: &Floor| floor.ahead_since(shared.concurrency).map(|at| at + PATIENCE);
         if stale_at(&floor).is_some_and(|stale| now >= stale) {
@@ -116,8 +118,17 @@ impl Dispatcher {
         self.share_out(&mut floor, now);
 
         let stale = stale_at(&floor).filter(|stale| *stale > now);
+        let (closing, hired) = (floor.gathering.next_closing(), floor.hire(shared.concurrency));
+        drop(floor);
+        self.start_runners(hired);
         let due = self.sources.iter().filter_map(|source| source.next_due);
-        due.chain(stale).fold(self.next_summary, Instant::min)
+        due.chain(stale).chain(closing).fold(self.next_summary, Instant::min)
+    }
+
+    fn start_runners(&self, count: usize) {
+        for _ in 0..count {
+            tokio::spawn(self.shared.client.scope(runner(self.shared.clone())));
+        }
     }
 
     /// How many jobs the exchanges in flight may bring.
@@ -143,7 +154,11 @@ impl Dispatcher {
             let source = &self.sources[post];
             let owed =
                 level.map(|level| ((level - source.promised()) * source.weight).ceil() as usize);
-            room -= self.send(post, floor, owed.map_or(room, |owed| owed.min(room)), ahead);
+            let share = owed.map_or(room, |owed| owed.min(room));
+            // An open bundle has its slot already.
+            let fills = source.gathers && !self.quiet && source.flights().count() == 0;
+            let unfilled = if fills { floor.gathering.room_at(post) } else { 0 };
+            room -= self.send(post, floor, share + unfilled, ahead).min(share);
             if self.strict && self.sources[post].competes(now) {
                 room = 0;
             }
@@ -214,7 +229,7 @@ impl Dispatcher {
         }
         let rooms = shelves
             .iter()
-            .map(|shelf| (shelf, triage::shelf_room(&self.shared, floor, shelf).min(count)));
+            .map(|shelf| (shelf, triage::shelf_room(&self.shared, floor, post, shelf).min(count)));
         rooms.filter(|(_, room)| *room > 0).map(|(shelf, room)| (shelf.clone(), room)).collect()
     }
 
@@ -248,8 +263,11 @@ impl Dispatcher {
             Arc::new(Claim { id, post, tenure, received, round_trip: received - sent, store_time });
         let mut floor = shared.floor.lock();
         let admit = |job| triage::admit(shared, &mut floor, &claim, job);
-        if let Some(limited) = answer.jobs.into_iter().map(admit).reduce(|a, b| a || b) {
-            self.pace.limited = limited;
+        let traits = |spec: &Spec| (spec.is_limited(), spec.bulk.is_some());
+        let jobs =
+            answer.jobs.into_iter().map(admit).map(|spec| spec.map_or((false, false), traits));
+        if let Some((limited, gathers)) = jobs.reduce(|a, b| (a.0 || b.0, a.1 && b.1)) {
+            (self.pace.limited, source.gathers) = (limited, gathers);
         }
         if self.quiet {
             floor.hand_back(0);
@@ -258,9 +276,7 @@ impl Dispatcher {
         }
         let hired = floor.hire(shared.concurrency);
         drop(floor);
-        for _ in 0..hired {
-            tokio::spawn(shared.client.scope(runner(shared.clone())));
-        }
+        self.start_runners(hired);
     }
 
     /// Keeps a blocking read on the partitions that have nothing. A busy one is left out, or a full

@@ -1,7 +1,8 @@
 //! The jobs that a worker holds: claimed, running, and finished but not yet settled.
 
 use super::Shared;
-use super::attempt;
+use super::attempt::{self, Outcomes};
+use super::gather::Gathering;
 use super::lease::Tenure;
 use crate::Context;
 use crate::context::Stop;
@@ -31,6 +32,20 @@ pub(super) struct Task {
     /// The index of its handler.
     pub(super) handler: usize,
     pub(super) suspect: bool,
+    /// Since when it has only needed a slot.
+    pub(super) since: Instant,
+    /// For a `bulk` handler: the other jobs of its bundle.
+    pub(super) companions: Vec<Task>,
+}
+
+impl Task {
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.companions)
+    }
+
+    fn is_bundle(&self) -> bool {
+        self.context.spec().bulk.is_some()
+    }
 }
 
 struct Unsettled {
@@ -42,12 +57,13 @@ struct Unsettled {
 
 pub(super) struct Floor {
     backlog: VecDeque<Task>,
+    pub(super) gathering: Gathering,
     running: Slab<(Context, Arc<Claim>)>,
     /// Tokio tasks that take from the backlog until it is empty. Their number bounds what runs.
     runners: usize,
     /// For each partition.
     unsettled: Vec<VecDeque<Unsettled>>,
-    /// For each handler, its jobs that are running or in the backlog.
+    /// For each handler, its jobs or bundles that are running or about to.
     pub(super) per_handler: Vec<usize>,
     /// The claim of each suspect that is running or in the backlog.
     suspects: Vec<Arc<Claim>>,
@@ -59,6 +75,7 @@ impl Floor {
     pub(super) fn new(posts: usize, handlers: usize) -> Self {
         Self {
             backlog: VecDeque::new(),
+            gathering: Gathering::default(),
             running: Slab::new(),
             runners: 0,
             unsettled: (0..posts).map(|_| VecDeque::new()).collect(),
@@ -68,9 +85,14 @@ impl Floor {
         }
     }
 
-    /// Jobs that are running or about to.
+    /// Jobs and bundles that are running or about to.
     pub(super) fn load(&self) -> usize {
-        self.running.len() + self.backlog.len()
+        self.occupied() + self.backlog.len()
+    }
+
+    /// Slots that are in use, or kept for a bundle.
+    fn occupied(&self) -> usize {
+        self.running.len() + self.gathering.len()
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = (&Context, &Claim)> {
@@ -83,17 +105,47 @@ impl Floor {
     }
 
     pub(super) fn accept(&mut self, task: Task) {
+        if task.is_bundle() && !task.suspect {
+            self.per_handler[task.handler] +=
+                usize::from(self.gathering.room(task.handler, task.claim.post) == 0);
+            let (now, spec) = (task.since, task.context.spec());
+            return self
+                .gathering
+                .add(task, spec)
+                .into_iter()
+                .for_each(|full| self.seat(full, now));
+        }
         self.per_handler[task.handler] += 1;
         self.suspects.extend(task.suspect.then(|| task.claim.clone()));
         // A job that was claimed ahead must not hold up a more urgent one.
         let urgency = |task: &Task| task.context.id().uid.priority() as u8;
-        let place = self.backlog.iter().rposition(|other| urgency(other) <= urgency(&task));
+        let place = self
+            .backlog
+            .iter()
+            .rposition(|other| urgency(other) <= urgency(&task) || other.is_bundle());
         self.backlog.insert(place.map_or(0, |place| place + 1), task);
+    }
+
+    /// Puts a bundle before the single jobs, which must not take the slot that was kept for it.
+    fn seat(&mut self, bundle: Task, now: Instant) {
+        let place = self.backlog.iter().take_while(|other| other.is_bundle()).count();
+        self.backlog.insert(place, Task { since: now, ..bundle });
+    }
+
+    pub(super) fn close_bundles(&mut self, now: Instant) {
+        self.gathering.close(now).into_iter().for_each(|bundle| self.seat(bundle, now));
+    }
+
+    /// How many slots the first of the backlog may take.
+    fn free(&self, concurrency: usize) -> usize {
+        let for_bundle = self.backlog.front().is_some_and(Task::is_bundle);
+        concurrency.saturating_sub(if for_bundle { self.running.len() } else { self.occupied() })
     }
 
     /// How many more runners the backlog needs. The caller starts them.
     pub(super) fn hire(&mut self, concurrency: usize) -> usize {
-        let more = self.load().min(concurrency).saturating_sub(self.runners);
+        let wanted = self.running.len() + self.backlog.len().min(self.free(concurrency));
+        let more = wanted.saturating_sub(self.runners);
         self.runners += more;
         more
     }
@@ -102,25 +154,62 @@ impl Floor {
         self.unsettled[claim.post].push_back(Unsettled { claim, id, outcome });
     }
 
-    fn release(&mut self, task: Task, outcome: Option<Outcome>) {
+    fn release(&mut self, task: Task, (outcome, others): Outcomes) {
         self.per_handler[task.handler] -= 1;
         if task.suspect {
             self.suspects.retain(|claim| !Arc::ptr_eq(claim, &task.claim));
         }
         self.record(task.claim, task.context.id().uid, outcome);
+        for (task, outcome) in task.companions.into_iter().zip(others) {
+            self.record(task.claim, task.context.id().uid, outcome);
+        }
+    }
+
+    /// Hands back the chosen jobs of a task that has not started, and returns what is left.
+    fn thin_out(
+        &mut self,
+        mut task: Task,
+        chosen: impl Fn(&Context, &Claim) -> bool,
+    ) -> Option<Task> {
+        let leaves = chosen(&task.context, &task.claim);
+        let gone: Vec<_> =
+            task.companions.extract_if(.., |job| chosen(&job.context, &job.claim)).collect();
+        let left = match (leaves, task.companions.is_empty()) {
+            (false, _) => Some(task),
+            (true, true) => {
+                self.release(task, (Some(Outcome::HandBack), Vec::new()));
+                None
+            }
+            (true, false) => {
+                self.record(task.claim, task.context.id().uid, Some(Outcome::HandBack));
+                let first = task.companions.remove(0);
+                Some(Task { since: task.since, companions: task.companions, ..first })
+            }
+        };
+        gone.into_iter()
+            .for_each(|job| self.record(job.claim, job.context.id().uid, Some(Outcome::HandBack)));
+        left
+    }
+
+    fn thin_out_gathering(&mut self, chosen: impl Fn(&Context, &Claim) -> bool) {
+        let mut gathering = std::mem::take(&mut self.gathering);
+        gathering.filter(|bundle| self.thin_out(bundle, &chosen));
+        self.gathering = gathering;
     }
 
     /// When the oldest job that has no slot yet was claimed.
     pub(super) fn ahead_since(&self, concurrency: usize) -> Option<Instant> {
-        let slotted = concurrency.saturating_sub(self.running.len());
-        self.backlog.get(slotted).map(|task| task.claim.received)
+        self.backlog.get(self.free(concurrency)).map(|task| task.since)
     }
 
     /// Hands back the jobs that have not started, until at most `keep` are held.
     pub(super) fn hand_back(&mut self, keep: usize) {
-        let stay = keep.saturating_sub(self.running.len()).min(self.backlog.len());
+        let stay = self.free(keep).min(self.backlog.len());
         for task in self.backlog.split_off(stay) {
-            self.release(task, Some(Outcome::HandBack));
+            self.thin_out(task, |_, _| true);
+        }
+        if keep == 0 {
+            self.thin_out_gathering(|_, _| true);
         }
     }
 
@@ -137,13 +226,15 @@ impl Floor {
     /// Hands back the chosen jobs that have not started, and tells the others to stop.
     pub(super) fn stop(&mut self, reason: Stop, chosen: impl Fn(&Context, &Claim) -> bool) {
         for task in std::mem::take(&mut self.backlog) {
-            match chosen(&task.context, &task.claim) {
-                true => self.release(task, Some(Outcome::HandBack)),
-                false => self.backlog.push_back(task),
-            }
+            let left = self.thin_out(task, &chosen);
+            self.backlog.extend(left);
         }
+        self.thin_out_gathering(&chosen);
         for (context, _) in self.running().filter(|(context, claim)| chosen(context, claim)) {
-            context.stop(reason);
+            // A bundle is not stopped for one of its jobs.
+            if reason != Stop::Cancel || context.spec().bulk.is_none() {
+                context.stop(reason);
+            }
         }
     }
 
@@ -205,7 +296,7 @@ pub(super) async fn runner(shared: Arc<Shared>) {
     }
 }
 
-type Ended = (usize, Task, Option<Outcome>, Duration);
+type Ended = (usize, Task, Outcomes, Duration);
 
 fn next(shared: &Shared, ended: Option<Ended>) -> Option<(usize, Task)> {
     let mut floor = shared.floor.lock();
@@ -216,12 +307,13 @@ fn next(shared: &Shared, ended: Option<Ended>) -> Option<(usize, Task)> {
         floor.release(task, outcome);
         floor.totals = (floor.totals.0 + 1, floor.totals.1 + took);
     }
-    let next = floor.backlog.pop_front();
+    let has_slot = floor.free(shared.concurrency) > 0;
+    let next = floor.backlog.pop_front_if(|_| has_slot);
     let next =
         next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
     // While jobs that have slots are starting, their outcomes may as well go together. After the
     // first outcome the dispatcher has been told, and is back when a lane is free.
-    let tell = match floor.backlog.is_empty() {
+    let tell = match floor.backlog.is_empty() || !has_slot {
         true => floor.unsettled.iter().any(|outcomes| !outcomes.is_empty()),
         false => first_outcome && floor.load() >= shared.concurrency,
     };

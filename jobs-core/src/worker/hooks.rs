@@ -149,6 +149,7 @@ pub(super) fn announce(shared: &Arc<Shared>, id: JobId, error: String) {
         worker.news.notify_one();
     };
     shared
+        .workplace
         .runtime
         .spawn(shared.client.scope(shared.retired.clone().run_until_cancelled_owned(calls)));
 }

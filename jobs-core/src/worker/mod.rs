@@ -2,16 +2,18 @@
 //!
 //! - `dispatch` trades outcomes for jobs with the store, guided by `source` and `pace`.
 //! - `floor` holds the jobs in between, `attempt` runs one, and `verdict` judges it.
-//! - `ticker` enqueues for schedules, and `relay` carries follow-ups to other queues.
+//! - `gather` and `bundle` do the same for handlers that take many calls at once.
+//! - `ticker` enqueues for schedules.
 //! - `lease` and `upkeep` run on a thread of their own, where handlers cannot starve them.
 
 mod attempt;
+mod bundle;
 mod dispatch;
 mod floor;
+mod gather;
 mod hooks;
 mod lease;
 mod pace;
-mod relay;
 mod report;
 mod shutdown;
 mod source;
@@ -74,8 +76,6 @@ struct Shared {
     hooks: Hooks,
     /// Deaths whose hooks are running.
     announcing: AtomicUsize,
-    /// The handlers' runtime.
-    runtime: tokio::runtime::Handle,
     concurrency: usize,
     lease: Duration,
     posts: Vec<Post>,
@@ -185,13 +185,15 @@ impl Worker {
 
     async fn work(self, quiet: CancellationToken, hurry: CancellationToken) -> Result {
         let grace = self.grace.min(crate::store::MAX_DELAY);
-        let (shared, weights) = self.prepare()?;
+        let (shared, weights) = self.prepare(quiet.clone())?;
         report::started(&shared);
         let _retire = lease::start(&shared)
             .map_err(|error| setup(format!("cannot start the lease thread: {error}")))?;
         for post in 0..shared.posts.len() {
-            // These call the application's middleware, so they stay off the lease thread.
-            let duties = join(ticker::run(shared.clone(), post), relay::run(shared.clone(), post));
+            // One calls the application's middleware, and the other can be busy for long, so they
+            // stay off the lease thread.
+            let duties =
+                join(ticker::run(shared.clone(), post), upkeep::relay(shared.clone(), post));
             tokio::spawn(shared.retired.clone().run_until_cancelled_owned(duties));
         }
         let dispatcher = Dispatcher::new(shared, weights);
@@ -200,7 +202,7 @@ impl Worker {
     }
 
     /// Checks everything that can be checked. Also returns the queues' weights, if they have any.
-    fn prepare(mut self) -> Result<(Arc<Shared>, Option<Vec<u32>>)> {
+    fn prepare(mut self, quiet: CancellationToken) -> Result<(Arc<Shared>, Option<Vec<u32>>)> {
         let registry = Registry::linked()?;
         registry.expect_handlers()?;
         if self.queues.is_empty() {
@@ -226,10 +228,14 @@ impl Worker {
             client: self.client.clone(),
             registry,
             runnable,
-            workplace: Arc::new(Workplace { client: self.client, provided: self.provided }),
+            workplace: Arc::new(Workplace {
+                client: self.client,
+                provided: self.provided,
+                runtime: tokio::runtime::Handle::current(),
+                quiet,
+            }),
             hooks: self.hooks,
             announcing: AtomicUsize::new(0),
-            runtime: tokio::runtime::Handle::current(),
             concurrency: self.concurrency,
             lease: self.lease,
             posts,

@@ -16,6 +16,8 @@ pub(super) struct Source {
     pub(super) ready: bool,
     /// There is news, so an exchange is owed even if there is no room: it passes the news on.
     pub(super) poked: bool,
+    /// The last jobs from it were all for `bulk` handlers, so the next are likely to need no slots.
+    pub(super) gathers: bool,
     pub(super) next_due: Option<Instant>,
     pub(super) shelves: BTreeSet<String>,
     /// For each lane, what it has in flight.

@@ -3,35 +3,46 @@
 use super::Shared;
 use super::floor::{Claim, Floor, Task};
 use crate::codec::{ArgumentError, Envelope};
+use crate::job::Spec;
 use crate::shelf::{Need, Shelf};
 use crate::store::{Claimed, Outcome, SUSPECT_CRASHES};
 use crate::{Context, JobId};
 use std::sync::Arc;
 
 /// Puts a claimed job in the backlog, or gives it the outcome of one that cannot run here.
-/// Returns whether it is of a kind that must not be claimed ahead.
-pub(super) fn admit(shared: &Shared, floor: &mut Floor, claim: &Arc<Claim>, job: Claimed) -> bool {
+/// Returns its options, if it can.
+pub(super) fn admit(
+    shared: &Shared,
+    floor: &mut Floor,
+    claim: &Arc<Claim>,
+    job: Claimed,
+) -> Option<&'static Spec> {
     let partition = shared.posts[claim.post].partition.clone();
     let suspect = job.crashes >= SUSPECT_CRASHES;
     let handler = match Envelope::name(&job.envelope) {
-        Ok(name) => find_handler(shared, floor, name, suspect),
+        Ok(name) => find_handler(shared, floor, claim.post, name, suspect),
         Err(error) => Err(undecodable(shared, &JobId::new(partition.clone(), job.id), &error)),
     };
     match handler {
         Ok(handler) => {
-            let context = Context::new(
-                partition,
-                &job,
-                shared.registry.handlers[handler].spec.name,
-                shared.workplace.clone(),
-            );
-            let (claim, envelope) = (claim.clone(), job.envelope);
-            floor.accept(Task { claim, context, envelope, handler, suspect });
-            shared.registry.handlers[handler].spec.is_limited()
+            let (spec, fence) =
+                (shared.registry.handlers[handler].spec, (claim.tenure.run, claim.id));
+            let context = Context::new(partition, &job, spec, fence, shared.workplace.clone());
+            let (since, claim, envelope) = (claim.received, claim.clone(), job.envelope);
+            floor.accept(Task {
+                claim,
+                context,
+                envelope,
+                handler,
+                suspect,
+                since,
+                companions: Vec::new(),
+            });
+            Some(spec)
         }
         Err(outcome) => {
             floor.record(claim.clone(), job.id, Some(outcome));
-            false
+            None
         }
     }
 }
@@ -39,12 +50,16 @@ pub(super) fn admit(shared: &Shared, floor: &mut Floor, claim: &Arc<Claim>, job:
 fn find_handler(
     shared: &Shared,
     floor: &Floor,
+    post: usize,
     name: &str,
     suspect: bool,
 ) -> Result<usize, Outcome> {
     let handler =
         runnable(shared, name).ok_or_else(|| stranded(shared, Need::Job(name), suspect))?;
-    if handler_room(shared, floor, handler) == 0 || (suspect && floor.has_suspect()) {
+    // A suspect joins no bundle.
+    if handler_room(shared, floor, Some(post).filter(|_| !suspect), handler) == 0
+        || (suspect && floor.has_suspect())
+    {
         return Err(Outcome::Shelve {
             shelf: Shelf { suspect, need: Some(Need::Job(name)) }.name(),
         });
@@ -53,7 +68,7 @@ fn find_handler(
 }
 
 /// How many jobs this worker could take from `shelf` now.
-pub(super) fn shelf_room(shared: &Shared, floor: &Floor, shelf: &str) -> usize {
+pub(super) fn shelf_room(shared: &Shared, floor: &Floor, post: usize, shelf: &str) -> usize {
     let Shelf { suspect, need } = Shelf::parse(shelf);
     let most = if suspect { usize::from(!floor.has_suspect()) } else { usize::MAX };
     let spec = |handler: &usize| shared.registry.handlers[*handler].spec;
@@ -67,7 +82,9 @@ pub(super) fn shelf_room(shared: &Shared, floor: &Floor, shelf: &str) -> usize {
             runnable(shared, job).filter(|h| spec(h).version >= version)
         }
     };
-    handler.map_or(0, |handler| handler_room(shared, floor, handler).min(most))
+    handler.map_or(0, |handler| {
+        handler_room(shared, floor, Some(post).filter(|_| !suspect), handler).min(most)
+    })
 }
 
 /// The outcome of a job that needs another build.
@@ -88,7 +105,11 @@ fn runnable(shared: &Shared, name: &str) -> Option<usize> {
     shared.registry.find(name).filter(|&handler| shared.runnable[handler])
 }
 
-fn handler_room(shared: &Shared, floor: &Floor, handler: usize) -> usize {
-    let most = shared.registry.handlers[handler].spec.per_worker;
-    most.map_or(usize::MAX, |most| most.saturating_sub(floor.per_handler[handler]))
+/// With a partition, the room in its open bundle counts too.
+fn handler_room(shared: &Shared, floor: &Floor, post: Option<usize>, handler: usize) -> usize {
+    let spec = shared.registry.handlers[handler].spec;
+    spec.per_worker.map_or(usize::MAX, |most| {
+        let runs = most.saturating_sub(floor.per_handler[handler]);
+        runs * spec.bulk.unwrap_or(1) + post.map_or(0, |post| floor.gathering.room(handler, post))
+    })
 }

@@ -1,8 +1,9 @@
-//! Recovers the jobs of lost workers and prunes old records, when a renewal says there is need.
+//! Recovers the jobs of lost workers, prunes old records and relays mail, when the store says there
+//! is need.
 
-use super::{Shared, hooks, relay, report};
-use crate::JobId;
+use super::{Shared, hooks, report};
 use crate::store::{CRASHED, Sweep};
+use crate::{JobId, relay};
 use futures_util::future::join_all;
 use std::sync::Arc;
 
@@ -15,13 +16,27 @@ pub(super) async fn run(shared: &Arc<Shared>, index: usize) {
     }
 }
 
-/// Gives up every lease, and delivers the last follow-ups: no other worker may come for them.
+pub(super) async fn relay(shared: Arc<Shared>, index: usize) {
+    loop {
+        shared.posts[index].mail.notified().await;
+        flush(&shared, index).await;
+    }
+}
+
+async fn flush(shared: &Shared, index: usize) {
+    shared
+        .report
+        .persist(|| relay::flush(&**shared.client.store(), &shared.posts[index].partition))
+        .await;
+}
+
+/// Gives up every lease, and delivers the last mail: no other worker may come for it.
 pub(super) async fn resign(shared: &Arc<Shared>) {
     let held =
         shared.posts.iter().enumerate().filter_map(|(i, post)| Some((i, post.tenure()?.run)));
     let request = |run| move || Sweep { recover_until: None, resign: Some(run) };
     join_all(held.map(|(index, run)| sweep(shared, index, request(run)))).await;
-    join_all((0..shared.posts.len()).map(|post| relay::drain(shared, post))).await;
+    join_all((0..shared.posts.len()).map(|post| flush(shared, post))).await;
 }
 
 /// Sweeps in bounded steps until there is nothing more to do.
@@ -37,6 +52,7 @@ async fn sweep(shared: &Arc<Shared>, index: usize, request: impl Fn() -> Sweep) 
             tracing::warn!(count, queue, "recovered the jobs of a worker that went silent");
         }
         for uid in swept.dead {
+            shared.posts[index].mail.notify_one();
             let id = JobId::new(partition.clone(), uid);
             shared.report.dead(&id, CRASHED);
             hooks::announce(shared, id, CRASHED.into());

@@ -1,15 +1,16 @@
 //! From how an attempt ended to what becomes of its job.
 
+use super::Shared;
+use super::attempt::Ending;
 use super::floor::Task;
-use super::{Shared, relay};
 use crate::call::Addressed;
 use crate::codec::Extras;
 use crate::context::Stop;
-use crate::handler::{Failed, Finished};
+use crate::handler::Failed;
 use crate::job::Spec;
 use crate::steer::Steer;
 use crate::store::{BATCH_BYTES, BATCH_JOBS, MAX_DELAY, Outcome, Success, millis, system_time};
-use crate::{Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result};
 use std::{panic::catch_unwind, time::Duration};
 use tokio::time::Instant;
 
@@ -21,6 +22,8 @@ pub(super) struct Attempt<'a> {
     pub(super) spec: &'static Spec,
     pub(super) task: &'a Task,
     pub(super) extras: Extras,
+    /// The one that the handler had, which in a bundle is another job's.
+    pub(super) context: &'a Context,
 }
 
 impl Attempt<'_> {
@@ -29,23 +32,27 @@ impl Attempt<'_> {
         given.map(|timeout| timeout.min(MAX_DELAY))
     }
 
-    /// `finished` is `None` if the handler was dropped. A `None` in return is a plain success.
-    pub(super) fn judge(&self, finished: Option<Finished>, started: Instant) -> Option<Outcome> {
-        let context = &self.task.context;
-        let failed = match (finished, context.stop_reason()) {
+    /// `None` is a plain success.
+    pub(super) fn judge(&self, ending: Ending, started: Instant) -> Option<Outcome> {
+        let context = self.context;
+        let failed = match (ending, context.stop_reason()) {
+            (Ending::Suspended(outcome), _) => {
+                tracing::debug!("job suspended");
+                return Some(*outcome);
+            }
             (_, Some(Stop::Timeout)) => {
                 let limit = humantime::format_duration(self.timeout().unwrap_or_default());
                 Failed::new(format!("timed out after {limit}"), None)
             }
             // A handler that saw the signal to stop may return `Ok` with its work half done.
-            (Some(Ok(result)), _) if !context.heeded() => match self.success(result) {
+            (Ending::Returned(Ok(result)), _) if !context.heeded() => match self.success(result) {
                 Ok(success) => {
                     self.shared.report.succeeded(started);
                     return (success != Success::default()).then_some(Outcome::Succeeded(success));
                 }
                 Err(error) => Failed { steer: Some(Steer::Permanent), ..Failed::of(&error) },
             },
-            (Some(Err(failed)), None) => failed,
+            (Ending::Returned(Err(failed)), None) => failed,
             (_, stop) => {
                 tracing::info!("job interrupted: {}", stop.unwrap_or(Stop::Shutdown));
                 return Some(Outcome::Interrupted);
@@ -56,12 +63,14 @@ impl Attempt<'_> {
 
     fn success(&self, result: Option<Vec<u8>>) -> Result<Success> {
         let keep = self.spec.keep.or(result.as_ref().map(|_| KEEP_RESULT)).map_or(0, millis);
-        let mut success =
-            Success { keep, result: result.filter(|_| keep > 0), ..Success::default() };
+        let keep = self.extras.keep.map_or(keep, |keep| keep.min(millis(MAX_DELAY)));
+        // Its flow may need the result, even if the job keeps none.
+        let result =
+            result.filter(|_| keep > 0 || (self.extras.flow.is_some() && !self.extras.member));
+        let mut success = Success { keep, result, ..Success::default() };
         self.shared.client.check_size("result", success.result.as_ref().map_or(0, Vec::len))?;
 
-        let follow_ups =
-            self.task.context.take_follow_ups().into_iter().collect::<Result<Vec<_>>>()?;
+        let follow_ups = self.context.take_follow_ups().into_iter().collect::<Result<Vec<_>>>()?;
         let (count, bytes) =
             (follow_ups.len(), follow_ups.iter().map(|it| it.job.envelope.len()).sum::<usize>());
         if count > BATCH_JOBS || (count > 1 && bytes > BATCH_BYTES) {
@@ -80,7 +89,7 @@ impl Attempt<'_> {
             } else if partition == self.task.context.id().partition {
                 success.follow_ups.push(job);
             } else {
-                success.mail.push(relay::letter(&partition, &job));
+                success.mail.push((partition, job));
             }
         }
         Ok(success)

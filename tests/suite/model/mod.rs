@@ -11,6 +11,7 @@ use jobs_core::store::*;
 use referee::Referee;
 use std::collections::BTreeSet;
 
+mod flows;
 mod referee;
 
 const SHELVES: [&str; 3] = ["a", "ab", SUSPECTS];
@@ -36,7 +37,7 @@ enum Answer {
     Swept(Swept),
     Acted(admin::Acted),
     Configured,
-    Mail(Vec<Letter>),
+    Mail(Vec<u64>),
     Schedules(Schedules),
 }
 
@@ -48,7 +49,11 @@ async fn send(s: &Clocked, request: &Request) -> Answer {
         Request::Renew(request) => Answer::Renewed(store.renew(at, request).await.unwrap()),
         Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
         Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
-        Request::Outbox(delivered) => Answer::Mail(store.outbox(at, *delivered).await.unwrap()),
+        Request::Outbox(delivered) => {
+            let posted =
+                store.post(at, &Post { delivered: *delivered, incoming: None }).await.unwrap();
+            Answer::Mail(posted.letters.iter().map(|letter| letter.number).collect())
+        }
         Request::Schedules(name) => Answer::Schedules(store.schedules(at, *name).await.unwrap()),
         Request::Limit(change) => {
             store.limit(at, "shifting", *change).await.map(|()| Answer::Configured).unwrap()
@@ -73,8 +78,8 @@ struct Model {
     history: Vec<Request>,
     seen: BTreeSet<String>,
     referee: Referee,
-    /// The last letter that was read, and that came from another partition.
-    letters: (u64, u64),
+    /// The last letter that was read.
+    letter: u64,
 }
 
 impl Model {
@@ -129,8 +134,9 @@ impl Model {
     }
 
     fn success(&mut self, keep: Millis) -> Success {
-        let mail =
-            (0..self.rng.usize(..3)).map(|_| self.rng.u128(..).to_be_bytes().into()).collect();
+        let mail = (0..self.rng.usize(..3))
+            .map(|_| (Partition::of("other").unwrap(), crate::clocked::job()))
+            .collect();
         Success {
             keep,
             result: self.rng.bool().then(|| vec![0xff, 1]),
@@ -150,13 +156,6 @@ impl Model {
             Origin::Schedule(ScheduleChange { name: name.into(), expected, entry }),
             jobs,
         )
-    }
-
-    fn relayed(&mut self) -> Request {
-        let jobs = self.jobs(3);
-        let numbers = (1..=jobs.len() as u64).map(|n| self.letters.1 + n).collect();
-        self.letters.1 += jobs.len() as u64;
-        Request::Enqueue(Origin::Relay { source: Partition::of("other").unwrap(), numbers }, jobs)
     }
 
     fn outcome(&mut self) -> Outcome {
@@ -198,8 +197,7 @@ impl Model {
         Some(match self.rng.u8(..110) {
             100..103 => self.schedule_change().await,
             103 => Request::Schedules(self.rng.bool().then_some("one")),
-            104..106 => self.relayed(),
-            106..108 => Request::Outbox(self.letters.0),
+            104..108 => Request::Outbox(self.letter),
             108 => {
                 Request::Limit(Override::Concurrency(self.rng.bool().then(|| self.rng.u32(1..4))))
             }
@@ -276,7 +274,7 @@ impl Model {
 
         let states = self.redis.audit().unwrap();
         if let Answer::Mail(letters) = &answer {
-            self.letters.0 = letters.first().map_or(0, |letter| letter.0);
+            self.letter = letters.first().copied().unwrap_or(0);
         }
         self.referee.watch(&request, &answer, &states, self.memory.now());
         for &id in &self.ids {
@@ -347,13 +345,16 @@ impl Model {
     }
 }
 
-#[tokio::test]
-async fn both_stores_agree_under_random_operations() {
+fn seeds() -> impl Iterator<Item = u64> {
     let seeds = std::env::var("MODEL_SEEDS").unwrap_or_else(|_| "0..12".into());
     let (first, last) = seeds.split_once("..").expect("MODEL_SEEDS is a range");
+    (first.parse().unwrap()..last.parse().unwrap()).inspect(|seed| println!("seed {seed}"))
+}
+
+#[tokio::test]
+async fn both_stores_agree_under_random_operations() {
     let mut seen = BTreeSet::new();
-    for seed in first.parse::<u64>().unwrap()..last.parse().unwrap() {
-        println!("seed {seed}");
+    for seed in seeds() {
         let mut model = Model {
             rng: Rng::with_seed(seed),
             memory: Clocked::memory().await,
@@ -366,7 +367,7 @@ async fn both_stores_agree_under_random_operations() {
             history: vec![],
             seen,
             referee: Referee::default(),
-            letters: (0, 0),
+            letter: 0,
         };
         for _ in 0..400 {
             if let Some(request) = model.request().await {

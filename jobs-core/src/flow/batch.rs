@@ -1,0 +1,87 @@
+//! A flow of the simplest shape, which can grow while it runs.
+
+use super::{Flow, FlowHandle, Node};
+use crate::store::Role;
+use crate::{Call, Client, Job, Result};
+use std::time::Duration;
+
+/// A group of jobs with counts, and with callbacks for when all have ended. Running members can add
+/// more with [`Context::add_to_batch`](crate::Context::add_to_batch).
+///
+/// A batch is a kind of [`Flow`]: it is stored whole or not at all, and has the same handle.
+///
+/// ```
+/// #[jobs::job]
+/// async fn remind(user_id: u64) {}
+///
+/// #[jobs::job]
+/// async fn announce(text: String) {}
+///
+/// # #[tokio::main] async fn main() -> jobs::Result {
+/// # tokio::spawn(jobs::Worker::new(jobs::connect("memory://").await?).run());
+/// let mut batch = jobs::Batch::new();
+/// batch.extend((0..100).map(remind));
+/// batch.on_success(announce("all were reminded".into()));
+/// assert_eq!(batch.enqueue().await?.wait().await?.succeeded, 100);
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a batch does nothing until `.enqueue().await`"]
+pub struct Batch(Flow);
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self(Flow { is_batch: true, ..Flow::new() })
+    }
+
+    /// Adds a member. A batch starts with at most 1,000,000.
+    pub fn add<J: Job>(&mut self, call: Call<J>) -> &mut Self {
+        self.push(Role::Member, call.into())
+    }
+
+    /// Runs `call` once, when every member has succeeded. While some have failed it is cancelled, and
+    /// retrying them brings it back.
+    pub fn on_success<J: Job>(&mut self, call: Call<J>) -> &mut Self {
+        self.push(Role::Callback, call.into())
+    }
+
+    /// Runs `call` once, the first time that every member has ended in any way. It finds the counts
+    /// through [`Context::flow`](crate::Context::flow).
+    pub fn on_complete<J: Job>(&mut self, call: Call<J>) -> &mut Self {
+        self.push(Role::Callback, call.regardless())
+    }
+
+    fn push<J: Job>(&mut self, role: Role, node: Node<J>) -> &mut Self {
+        self.0.parts.push((role, node.into_part()));
+        self
+    }
+
+    /// Uses this client instead of the one that `jobs::connect` made last.
+    pub fn on(self, client: &Client) -> Self {
+        Self(self.0.on(client))
+    }
+
+    /// How long the batch stays on record once it has ended: unless set, a day if it succeeded and
+    /// otherwise seven. Its members are kept like any other jobs.
+    pub fn keep(self, keep: Duration) -> Self {
+        Self(self.0.keep(keep))
+    }
+
+    /// Stores the batch, whole or not at all.
+    pub async fn enqueue(self) -> Result<FlowHandle> {
+        self.0.enqueue().await
+    }
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<J: Job> Extend<Call<J>> for Batch {
+    fn extend<I: IntoIterator<Item = Call<J>>>(&mut self, calls: I) {
+        calls.into_iter().for_each(|call| _ = self.add(call));
+    }
+}

@@ -1,0 +1,96 @@
+//! Graphs of jobs, and batches.
+
+mod batch;
+mod handle;
+mod inputs;
+mod node;
+mod staging;
+
+pub use batch::Batch;
+pub use handle::{FlowHandle, FlowId, FlowStatus};
+pub(crate) use inputs::{Wire, fetch_inputs};
+pub use node::{Input, Node, Output, Wired, Wiring};
+pub(crate) use staging::{UnsentFlow, address};
+
+use crate::store::{Role, Uid};
+use crate::{Client, Job, Result};
+use node::Part;
+use std::{fmt, time::Duration};
+
+/// Jobs that depend on each other: a chain, a fan-out, a fan-in, or any graph without cycles.
+///
+/// [`add`](Self::add) returns an [`Output`], which stands for a job's result and can be given to
+/// later jobs as an argument. The compiler checks its type.
+///
+/// ```
+/// #[jobs::job]
+/// async fn square(n: u64) -> u64 {
+///     n * n
+/// }
+///
+/// #[jobs::job]
+/// async fn total(parts: Vec<u64>) -> u64 {
+///     parts.iter().sum()
+/// }
+///
+/// # #[tokio::main] async fn main() -> jobs::Result {
+/// # tokio::spawn(jobs::Worker::new(jobs::connect("memory://").await?).run());
+/// let mut flow = jobs::Flow::new();
+/// let parts: Vec<_> = (1..=3).map(|n| flow.add(square::with(n))).collect();
+/// let sum = flow.add(total::with(parts));
+/// assert_eq!(flow.enqueue().await?.handle(sum).wait().await?, 14);
+/// # Ok(()) }
+/// ```
+#[must_use = "a flow does nothing until `.enqueue().await`"]
+pub struct Flow {
+    id: Uid,
+    parts: Vec<(Role, Part)>,
+    client: Option<Client>,
+    keep: Option<Duration>,
+    is_batch: bool,
+}
+
+impl Flow {
+    /// An empty flow.
+    pub fn new() -> Self {
+        Self { id: Uid::fresh(), parts: Vec::new(), client: None, keep: None, is_batch: false }
+    }
+
+    /// Adds a call, or a [`Node`] from `job::with(…)`. A flow has at most 1,000,000 jobs.
+    pub fn add<J: Job>(&mut self, job: impl Into<Node<J>>) -> Output<J::Output> {
+        self.parts.push((Role::Node, job.into().into_part()));
+        Output::new(self.id, self.parts.len() - 1)
+    }
+
+    /// Uses this client instead of the one that `jobs::connect` made last.
+    pub fn on(mut self, client: &Client) -> Self {
+        self.client = Some(client.clone());
+        self
+    }
+
+    /// How long the flow stays on record once it has ended: unless set, a day if it succeeded and
+    /// otherwise seven. Until then a failed flow can be resumed, and then its failed jobs go with it.
+    ///
+    /// Each job that succeeds stays for as long after its own end, unless it has a `keep` of its own.
+    pub fn keep(mut self, keep: Duration) -> Self {
+        self.keep = Some(keep);
+        self
+    }
+
+    /// Stores the flow, whole or not at all, even if this process dies or the future is dropped.
+    pub async fn enqueue(self) -> Result<FlowHandle> {
+        UnsentFlow::plan(self)?.send().await
+    }
+}
+
+impl Default for Flow {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Flow").field("jobs", &self.parts.len()).finish_non_exhaustive()
+    }
+}

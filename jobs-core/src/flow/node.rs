@@ -1,0 +1,234 @@
+//! One job of a flow, and the types that wire it to others.
+
+use crate::call::{Draft, Options, call_options};
+use crate::codec::{ArgumentError, ArgumentWriter, Envelope};
+use crate::identity::Identity;
+use crate::store::Uid;
+use crate::{Call, Job, Result};
+use std::{fmt, marker::PhantomData};
+
+/// Stands for the result of a job in a [`Flow`](crate::Flow), as an argument of later ones.
+pub struct Output<T> {
+    pub(super) source: Source,
+    value: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub(super) flow: Uid,
+    pub(super) node: usize,
+    pub(super) optional: bool,
+}
+
+impl<T> Output<T> {
+    pub(super) fn new(flow: Uid, node: usize) -> Self {
+        Self { source: Source { flow, node, optional: false }, value: PhantomData }
+    }
+
+    /// The result as an `Option`, which is `None` if its job did not succeed. Only a job that runs
+    /// [`regardless`](Node::regardless) sees that.
+    pub fn optional(self) -> Output<Option<T>> {
+        Output { source: Source { optional: true, ..self.source }, value: PhantomData }
+    }
+}
+
+impl<T> Clone for Output<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Output<T> {}
+
+impl<T> fmt::Debug for Output<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Output").field(&self.source.node).finish()
+    }
+}
+
+/// What `job::with(…)` takes for a parameter of type `T`: a `T`, an [`Output<T>`], or for a `Vec` a
+/// vector, array or slice of outputs.
+#[diagnostic::on_unimplemented(
+    message = "this argument of the job is a `{T}`, and `{Self}` does not give one",
+    label = "expected a `{T}`, or the `Output` of a job that returns one",
+    note = "a `Vec<Output<T>>` gives a `Vec<T>`, and `output.optional()` gives an `Option<T>`"
+)]
+pub trait Input<T> {
+    #[doc(hidden)]
+    fn wire(self) -> Wired<T>;
+}
+
+/// An argument, or where it will come from.
+pub enum Wired<T> {
+    /// It is known now.
+    Value(T),
+    /// It is one job's result.
+    One(Source),
+    /// It is a list of results.
+    Many(Vec<Source>),
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Input<T> for T {
+    fn wire(self) -> Wired<T> {
+        Wired::Value(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Input<T> for Output<T> {
+    fn wire(self) -> Wired<T> {
+        Wired::One(self.source)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Input<Vec<T>> for &[Output<T>] {
+    fn wire(self) -> Wired<Vec<T>> {
+        Wired::Many(self.iter().map(|output| output.source).collect())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Input<Vec<T>> for &Vec<Output<T>> {
+    fn wire(self) -> Wired<Vec<T>> {
+        Input::<Vec<T>>::wire(&self[..])
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Input<Vec<T>> for Vec<Output<T>> {
+    fn wire(self) -> Wired<Vec<T>> {
+        Input::<Vec<T>>::wire(&self[..])
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, const N: usize> Input<Vec<T>> for [Output<T>; N] {
+    fn wire(self) -> Wired<Vec<T>> {
+        Input::<Vec<T>>::wire(&self[..])
+    }
+}
+
+/// A call for a [`Flow`](crate::Flow), whose arguments may be the results of other jobs.
+///
+/// `job::with(…)` makes one. It has the job's parameters, each as an [`Input`]; only those that its
+/// `key` uses must be plain values.
+#[must_use = "this only builds the call: give it to `Flow::add`"]
+pub struct Node<J> {
+    draft: Result<Draft>,
+    options: Options,
+    links: Links,
+    job: PhantomData<fn() -> J>,
+}
+
+/// What a node comes after.
+#[derive(Default)]
+pub(super) struct Links {
+    pub(super) inputs: Vec<(&'static str, Wired<()>)>,
+    pub(super) after: Vec<Source>,
+    pub(super) regardless: bool,
+}
+
+/// A node whose type no longer matters.
+pub(super) struct Part {
+    pub(super) draft: Result<Draft>,
+    pub(super) links: Links,
+}
+
+impl<J: Job> Node<J> {
+    /// Runs only once that job has succeeded, without taking its result.
+    pub fn after<T>(self, job: Output<T>) -> Self {
+        self.after_all([job])
+    }
+
+    /// Like [`after`](Self::after), for many jobs.
+    pub fn after_all<T>(mut self, jobs: impl IntoIterator<Item = Output<T>>) -> Self {
+        self.links.after.extend(jobs.into_iter().map(|job| job.source));
+        self
+    }
+
+    /// Runs once the jobs before it have ended in any way, even if the flow is cancelled: for
+    /// clean-up. It takes their results through [`Output::optional`]. It does not run again if the
+    /// flow is resumed.
+    pub fn regardless(mut self) -> Self {
+        self.links.regardless = true;
+        self
+    }
+
+    call_options!();
+
+    pub(super) fn into_part(self) -> Part {
+        Part { draft: self.draft.map(|draft| draft.with(self.options)), links: self.links }
+    }
+}
+
+impl<J: Job> Call<J> {
+    /// For a [`Flow`](crate::Flow): see [`Node::after`].
+    pub fn after<T>(self, job: Output<T>) -> Node<J> {
+        Node::from(self).after(job)
+    }
+
+    /// For a [`Flow`](crate::Flow): see [`Node::after_all`].
+    pub fn after_all<T>(self, jobs: impl IntoIterator<Item = Output<T>>) -> Node<J> {
+        Node::from(self).after_all(jobs)
+    }
+
+    /// For a [`Flow`](crate::Flow): see [`Node::regardless`].
+    pub fn regardless(self) -> Node<J> {
+        Node::from(self).regardless()
+    }
+}
+
+impl<J: Job> From<Call<J>> for Node<J> {
+    fn from(call: Call<J>) -> Self {
+        let mut draft = call.into_draft();
+        let options =
+            draft.as_mut().map(|draft| std::mem::take(&mut draft.options)).unwrap_or_default();
+        Self { draft, options, links: Links::default(), job: PhantomData }
+    }
+}
+
+impl<J: Job> fmt::Debug for Node<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("job", &J::NAME).finish_non_exhaustive()
+    }
+}
+
+/// What `job::with(…)` builds its [`Node`] in.
+#[derive(Default)]
+pub struct Wiring {
+    values: ArgumentWriter,
+    count: u32,
+    error: Option<ArgumentError>,
+    links: Links,
+    /// Takes the value of the job's `key`.
+    pub identity: Identity,
+}
+
+type Encode<T> = fn(&T, &mut Vec<u8>) -> Result<(), String>;
+
+impl Wiring {
+    /// Takes an argument that must be known now.
+    pub fn value<T>(&mut self, name: &'static str, value: &T, encode: Encode<T>) {
+        self.count += 1;
+        self.error = self.error.take().or(self.values.put(name, value, encode).err());
+    }
+
+    /// Takes any other.
+    pub fn input<T>(&mut self, name: &'static str, input: impl Input<T>, encode: Encode<T>) {
+        match input.wire() {
+            Wired::Value(value) => self.value(name, &value, encode),
+            Wired::One(source) => self.links.inputs.push((name, Wired::One(source))),
+            Wired::Many(sources) => self.links.inputs.push((name, Wired::Many(sources))),
+        }
+    }
+
+    /// The node.
+    pub fn finish<J: Job>(self) -> Node<J> {
+        let envelope =
+            self.error.map_or_else(|| Ok(Envelope::around(J::NAME, self.count, &self.values)), Err);
+        let draft = Draft::new(J::SPEC, envelope, self.identity);
+        Node { draft, options: Options::default(), links: self.links, job: PhantomData }
+    }
+}

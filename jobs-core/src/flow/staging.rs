@@ -1,0 +1,271 @@
+//! Checks a flow, cuts it into chunks, and sends those to its home. The last one commits it.
+
+use super::inputs::{MOST_INPUTS, Wire};
+use super::node::{Links, Part, Source, Wired};
+use super::{Flow, FlowHandle, FlowId};
+use crate::backoff::reconnect_pause;
+use crate::call::{Addressed, Draft};
+use crate::client::RESEND_WITHIN;
+use crate::error::Unfinished;
+use crate::store::{
+    ALL_MEMBERS, BATCH_BYTES, Fault, Role, SORT_STEPS, STAGE_EDGES, Stage, StagedNode, StoreResult,
+    Terms, millis,
+};
+use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored, relay};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep, timeout_at};
+
+const MOST_JOBS: usize = 1_000_000;
+const KEEP: Duration = Duration::from_hours(24);
+const KEEP_FAILED: Duration = Duration::from_hours(7 * 24);
+
+/// A flow on its way to a store. A failed enqueue's error keeps this, so that it can be finished.
+pub(crate) struct UnsentFlow {
+    client: Client,
+    id: FlowId,
+    noun: &'static str,
+    jobs: Arc<[JobId]>,
+    /// Those that are not known to have arrived.
+    chunks: VecDeque<Stage>,
+    /// When the last chunk was first sent, if it may have arrived.
+    doubt: Option<Instant>,
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+/// Checks and addresses a job of the flow `id`.
+pub(crate) fn address(
+    mut draft: Draft,
+    client: &Client,
+    id: &FlowId,
+    role: Role,
+) -> Result<Addressed> {
+    let name = draft.spec.name;
+    if draft.spec.is_locked() {
+        return Err(invalid(format!(
+            "`{name}` is unique or debounced, so another job could take its place and never report \
+             back: enqueue it from a job that is not, with `ctx.then`"
+        )));
+    }
+    (draft.options.extras.flow, draft.options.extras.member) =
+        (Some(id.clone()), role == Role::Member);
+    let addressed = draft.on(client).address()?;
+    if addressed.client.store().address() != client.store().address() {
+        return Err(invalid(format!(
+            "`{name}` is for another store, and all the jobs must be in one"
+        )));
+    }
+    Ok(addressed)
+}
+
+/// Writes a job's inputs into its draft, and returns the nodes before it, each with whether its result
+/// is needed.
+fn wire(draft: &mut Draft, links: &Links, id: &FlowId) -> Result<Vec<(u32, bool)>> {
+    let (job, mut before) = (draft.spec.name, Vec::new());
+    let mut note = |source: &Source, needed| {
+        before.push((source.node as u32, needed));
+        let own = source.flow == id.key().uid;
+        own.then_some(())
+            .ok_or_else(|| invalid(format!("`{job}` was given an output of another flow")))
+    };
+    links.after.iter().try_for_each(|source| note(source, false))?;
+    for (name, input) in &links.inputs {
+        let (sources, wire) = match input {
+            Wired::One(source) => (std::slice::from_ref(source), Wire::One(source.node as u32)),
+            Wired::Many(sources) => {
+                (&sources[..], Wire::many(sources.iter().map(|it| it.node as u32)))
+            }
+            Wired::Value(()) => continue,
+        };
+        sources.iter().try_for_each(|source| note(source, true))?;
+        if links.regardless && sources.iter().any(|source| !source.optional) {
+            return Err(invalid(format!(
+                "`{job}` runs regardless, so there may be no result for its argument `{name}`: make \
+                 that an `Option`, and give it `output.optional()`"
+            )));
+        }
+        draft.options.extras.inputs.insert((*name).into(), wire);
+    }
+    Ok(before)
+}
+
+impl UnsentFlow {
+    pub(super) fn plan(flow: Flow) -> Result<Self> {
+        let noun = if flow.is_batch { "batch" } else { "flow" };
+        Self::check(flow, noun)
+            .map_err(|error| error.prefixed(format_args!("cannot enqueue the {noun}")))
+    }
+
+    fn check(Flow { id, parts, client, keep, is_batch }: Flow, noun: &'static str) -> Result<Self> {
+        let too_large =
+            |what, most| Error::new(ErrorKind::TooLarge, format!("it has over {most} {what}"));
+        if parts.len() > MOST_JOBS {
+            return Err(too_large("jobs", MOST_JOBS));
+        }
+        let client = client.map_or_else(Client::current, Ok)?;
+        let first = parts.iter().find_map(|(_, part)| part.draft.as_ref().ok());
+        let id = FlowId::new(client.partition(first.map_or("default", Draft::queue))?, id);
+        let terms = Terms {
+            batch: is_batch,
+            keep: millis(keep.unwrap_or(KEEP)),
+            keep_failed: millis(keep.unwrap_or(KEEP_FAILED)),
+        };
+
+        let (mut nodes, mut edges, mut links_made) = (Vec::<StagedNode>::new(), Vec::new(), 0);
+        for (number, (role, Part { draft, links })) in (0..).zip(parts) {
+            let mut draft = draft?;
+            let mut before = wire(&mut draft, &links, &id)?;
+            links_made += before.len();
+            if links_made > MOST_INPUTS {
+                return Err(too_large("dependencies", MOST_INPUTS));
+            }
+            for &(earlier, needed) in &before {
+                let earlier = &mut nodes[earlier as usize];
+                (earlier.leads, earlier.needed) = (true, earlier.needed || needed);
+            }
+            before.extend((role == Role::Callback).then_some((ALL_MEMBERS, false)));
+            before.sort_unstable();
+            before.dedup_by_key(|(earlier, _)| *earlier);
+            edges.extend(before.iter().map(|&(earlier, _)| (earlier, number)));
+            if role == Role::Node && draft.spec.keep.is_none() {
+                draft.options.extras.keep.get_or_insert(terms.keep);
+            }
+            let Addressed { partition: to, job, .. } = address(draft, &client, &id, role)?;
+            let (after, regardless) = (before.len() as u32, links.regardless);
+            nodes.push(StagedNode {
+                to,
+                job,
+                role,
+                after,
+                regardless,
+                leads: false,
+                needed: false,
+            });
+        }
+        let jobs = nodes.iter().map(|node| JobId::new(node.to.clone(), node.job.id)).collect();
+        Ok(Self { chunks: chunks(&id, nodes, &edges, terms), client, id, noun, jobs, doubt: None })
+    }
+
+    /// Sends through the client's middleware.
+    pub(super) async fn send(self) -> Result<FlowHandle> {
+        let handle = FlowHandle::new(self.client.clone(), self.id.clone(), self.jobs.clone());
+        self.client.middleware().send(self.noun, self.jobs.len(), self.ship()).await.map(|_| handle)
+    }
+
+    pub(crate) async fn ship(mut self) -> Result<Vec<Handle>> {
+        if let Err(error) = self.stage().await {
+            let outcome = if self.doubt.is_some() { "may or may not be" } else { "was not" };
+            let error = error.prefixed(format_args!("the {} {outcome} stored", self.noun));
+            return Err(error.with_unsent(Unfinished::Flow(self)));
+        }
+        // So that its jobs are in their queues on return. If this fails, workers do it.
+        let (store, home) = (&**self.client.store(), &self.id.key().partition);
+        let mut deadline = None;
+        for failures in 1.. {
+            let Err(error) = relay::flush(store, home).await else { break };
+            if Instant::now()
+                >= *deadline.get_or_insert(Instant::now() + self.client.enqueue_timeout())
+            {
+                tracing::warn!(
+                    "{} {} is stored, but not yet under way: {error}",
+                    self.noun,
+                    self.id
+                );
+                break;
+            }
+            sleep(reconnect_pause(failures)).await;
+        }
+        Ok(self.jobs.iter().map(|id| self.client.job(id.clone())).collect())
+    }
+
+    async fn stage(&mut self) -> Result {
+        if self.doubt.is_some_and(|sent| sent.elapsed() > RESEND_WITHIN) {
+            let message = "it was first sent over 10 minutes ago, and the store no longer knows";
+            return Err(Error::new(ErrorKind::Refused, message));
+        }
+        while let Some(chunk) = self.chunks.front() {
+            let (sent, mut in_doubt) = (Instant::now(), false);
+            let staged = persist(&self.client, &self.id, chunk, &mut in_doubt).await;
+            if in_doubt && chunk.commit.is_some() {
+                self.doubt.get_or_insert(sent);
+            }
+            if !staged? {
+                self.doubt = None;
+                return Err(Error::new(
+                    ErrorKind::Refused,
+                    "the store no longer has its first part: enqueue it afresh",
+                ));
+            }
+            self.chunks.pop_front();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stored(&self) -> Stored {
+        if self.doubt.is_some() { Stored::Maybe } else { Stored::No }
+    }
+}
+
+/// Sends a chunk until it is answered, or the client's patience is at an end.
+async fn persist(
+    client: &Client,
+    id: &FlowId,
+    chunk: &Stage,
+    in_doubt: &mut bool,
+) -> StoreResult<bool> {
+    let (deadline, mut failures) = (Instant::now() + client.enqueue_timeout(), 0);
+    loop {
+        let answer = timeout_at(deadline, client.store().stage(&id.key().partition, chunk)).await;
+        let late = |_| {
+            Err(crate::store::StoreError::new(
+                Fault::Unconfirmed,
+                "the store did not answer in time",
+            ))
+        };
+        let error = match answer.unwrap_or_else(late) {
+            Ok(staged) => return Ok(staged),
+            Err(error) => error,
+        };
+        *in_doubt |= matches!(error.fault, Fault::Unconfirmed | Fault::Broken);
+        failures += 1;
+        let pause = reconnect_pause(failures);
+        if matches!(error.fault, Fault::Refused | Fault::Broken)
+            || Instant::now() + pause >= deadline
+        {
+            return Err(error);
+        }
+        sleep(pause).await;
+    }
+}
+
+fn chunks(
+    id: &FlowId,
+    nodes: Vec<StagedNode>,
+    edges: &[(u32, u32)],
+    terms: Terms,
+) -> VecDeque<Stage> {
+    let (mut nodes, mut edges) =
+        (nodes.into_iter().peekable(), edges.chunks(STAGE_EDGES).peekable());
+    let mut chunks = VecDeque::new();
+    loop {
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while let Some(node) = nodes.next_if(|_| chunk.len() < SORT_STEPS && bytes < BATCH_BYTES) {
+            bytes += node.job.envelope.len();
+            chunk.push(node);
+        }
+        let page = edges.next().unwrap_or_default().to_vec();
+        let commit = (nodes.peek().is_none() && edges.peek().is_none()).then_some(terms);
+        chunks.push_back(Stage {
+            flow: id.key().uid,
+            number: chunks.len() as u64 + 1,
+            nodes: chunk,
+            edges: page,
+            commit,
+        });
+        if commit.is_some() {
+            return chunks;
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A job's journal: its saved steps, and the signals that it has been sent.
+
+use super::mail::{Message, ToFlow};
+use super::state::{Place, Shard};
+use crate::store::{
+    BATCH_BYTES, BATCH_JOBS, Checked, Checkpoint, Errand, JOURNAL_ENTRIES, SHORT_JOURNAL,
+    Signalled, Uid,
+};
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+/// By the length of the name, then the name, as in Redis.
+pub(super) type Journal = BTreeMap<(usize, String), Vec<u8>>;
+
+fn place(name: &str) -> (usize, String) {
+    (name.len(), name.into())
+}
+
+impl Shard {
+    pub(super) fn find_entry(&self, id: Uid, name: &str) -> Option<&Vec<u8>> {
+        self.journals.get(&id)?.get(&place(name))
+    }
+
+    /// Returns whether there was room for it.
+    fn write_entry(&mut self, id: Uid, name: &str, value: &[u8]) -> bool {
+        let journal = self.journals.entry(id).or_default();
+        if journal.len() >= JOURNAL_ENTRIES && !journal.contains_key(&place(name)) {
+            return false;
+        }
+        journal.insert(place(name), value.into());
+        self.job(id).widest = self.job(id).widest.max(value.len());
+        true
+    }
+
+    pub(super) fn drop_journal(&mut self, id: Uid) {
+        match self.journals.get(&id).is_some_and(|journal| journal.len() > SHORT_JOURNAL) {
+            true => self.own_mail.push_back(Message::Purge { owner: id, edges: false }),
+            false => drop(self.journals.remove(&id)),
+        }
+    }
+
+    pub(super) fn checkpoint(
+        &mut self,
+        &Checkpoint { run, claim, id, number, ref errand }: &Checkpoint,
+    ) -> Checked {
+        let mut checked = Checked { now: self.now, ..Checked::default() };
+        checked.held = self.held.get(&(run, claim)).is_some_and(|ids| ids.contains(&id));
+        if !checked.held {
+            return checked;
+        }
+        let job = self.job(id);
+        let is_new = job.saver.is_none_or(|(saver, saves)| saver != (run, claim) || saves < number);
+        if is_new {
+            job.saver = Some(((run, claim), number));
+        }
+        match errand {
+            Errand::Page(after) => {
+                let limit = BATCH_JOBS.min(BATCH_BYTES.div_ceil(job.widest.max(1)));
+                let from =
+                    after.as_deref().map_or(Bound::Unbounded, |name| Bound::Excluded(place(name)));
+                let page = self
+                    .journals
+                    .get(&id)
+                    .into_iter()
+                    .flat_map(|journal| journal.range((from.clone(), Bound::Unbounded)));
+                checked.entries = page
+                    .take(limit)
+                    .map(|((_, name), value)| (name.clone(), value.clone().into()))
+                    .collect();
+            }
+            Errand::Get(name) => checked.entries.extend(
+                self.find_entry(id, name).map(|value| (name.clone(), value.clone().into())),
+            ),
+            Errand::Put { name, value, replace, joins } => {
+                let writes = is_new
+                    && (*replace || self.find_entry(id, name).is_none())
+                    && self.write_entry(id, name, value);
+                if let Some(joins) = joins.as_ref().filter(|_| writes) {
+                    for (to, job) in &joins.jobs {
+                        self.post(
+                            &joins.home,
+                            Message::ToFlow(joins.flow, ToFlow::Join(to.clone(), job.clone())),
+                        );
+                    }
+                    self.marker = true;
+                }
+                let stored = self.find_entry(id, name);
+                checked.full = stored.is_none();
+                checked.entries.extend(
+                    stored
+                        .filter(|stored| *stored != value)
+                        .map(|stored| (name.clone(), stored.clone().into())),
+                );
+            }
+            Errand::Progress(progress) if is_new => {
+                job.progress = Some(*progress);
+                let audience = job.audience.clone();
+                self.announce(id, &audience);
+            }
+            Errand::Progress(_) | Errand::Clock => {}
+        }
+        self.commit();
+        checked
+    }
+
+    pub(super) fn signal(&mut self, id: Uid, name: &str, value: &[u8]) -> Signalled {
+        let Some(job) = self.jobs.get(&id) else { return Signalled::Unknown };
+        match (self.find_entry(id, name), &job.place) {
+            (Some(stored), _) if stored == value => return Signalled::Done,
+            (Some(stored), _) => return Signalled::Taken(stored.clone().into()),
+            (None, Place::Ended { state, .. }) => return Signalled::Refused(*state),
+            (None, _) => {}
+        }
+        let wakes = matches!(job.place, Place::Scheduled(_))
+            && job.awaits.iter().any(|awaited| awaited == name);
+        if !self.write_entry(id, name, value) {
+            return Signalled::Full;
+        } else if wakes {
+            self.withdraw(id);
+            self.offer(id, false);
+        }
+        self.commit();
+        self.marker |= self.news;
+        Signalled::Done
+    }
+}

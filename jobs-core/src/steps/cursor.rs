@@ -1,0 +1,75 @@
+//! The place in a long loop.
+
+use super::{IN_STEP, Kind, decode};
+use crate::{Argument, Context, Result};
+use std::{fmt, ops::Deref};
+
+/// A value that a job saves again and again, from [`Context::cursor`]. It derefs to the value.
+pub struct Cursor<T> {
+    context: Context,
+    name: String,
+    value: T,
+}
+
+impl Context {
+    /// The place in a long loop: `start` in the first run, and after that what was last saved. So the
+    /// loop resumes after a deploy, a crash or a failure, and repeats at most one round.
+    ///
+    /// ```
+    /// # async fn rows_after(id: u64) -> anyhow::Result<Vec<u64>> { Ok(vec![]) }
+    /// # async fn migrate(rows: &[u64]) -> anyhow::Result<()> { Ok(()) }
+    /// #[jobs::job(timeout = "none")]
+    /// async fn backfill(ctx: &jobs::Context) -> anyhow::Result<()> {
+    ///     let mut last = ctx.cursor("last id", 0).await?;
+    ///     loop {
+    ///         let rows = rows_after(*last).await?;
+    ///         let Some(&end) = rows.last() else { return Ok(()) };
+    ///         migrate(&rows).await?;
+    ///         last.save(end).await?;
+    ///     }
+    /// }
+    /// ```
+    pub async fn cursor<T: Argument>(&self, name: impl AsRef<str>, start: T) -> Result<Cursor<T>> {
+        let name = name.as_ref();
+        let turn = self.begin(name)?;
+        let saved = self.saved(&Kind::Cursor.entry(name)).await?;
+        let value = saved.map_or(Ok(start), |saved| decode(name, &saved))?;
+        turn.finish();
+        Ok(Cursor { context: self.clone(), name: name.into(), value })
+    }
+}
+
+impl<T: Argument> Cursor<T> {
+    /// Moves the cursor, and saves it.
+    ///
+    /// If the worker is shutting down, an async job is handed back here, with nothing to repeat and no
+    /// attempt used.
+    pub async fn save(&mut self, value: T) -> Result {
+        let Self { context, name, .. } = &*self;
+        let (turn, encoded) = (context.resume(None), context.encode(name, &value)?);
+        context.put(Kind::Cursor.entry(name), encoded, true, None).await?;
+        if context.workplace().quiet.is_cancelled()
+            && !context.is_blocking()
+            && IN_STEP.try_get().is_err()
+        {
+            return Err(turn.suspend(0, None).await);
+        }
+        drop(turn);
+        self.value = value;
+        Ok(())
+    }
+}
+
+impl<T> Deref for Cursor<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Cursor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cursor").field("name", &self.name).field("value", &self.value).finish()
+    }
+}

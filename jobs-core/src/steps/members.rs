@@ -1,0 +1,56 @@
+//! A member of a batch adds more.
+
+use super::{Kind, decode, mistake};
+use crate::store::{BATCH_BYTES, Joins, Role, SORT_STEPS};
+use crate::{Call, Context, Job, Result, flow};
+
+/// Saved in place of a count once all the calls have been added.
+const ALL: usize = usize::MAX;
+
+impl Context {
+    /// Adds any number of jobs to the [`Batch`](crate::Batch) that this job is a member of. The batch
+    /// does not end before they have.
+    ///
+    /// This is a [step](Self::step), so it has a name, and no job is added twice: a later run skips as
+    /// many of `calls` as were added. They should therefore come in the same order each time.
+    ///
+    /// ```
+    /// # async fn links_of(url: &str) -> anyhow::Result<Vec<String>> { Ok(vec![]) }
+    /// #[jobs::job]
+    /// async fn crawl(ctx: &jobs::Context, url: String) -> anyhow::Result<()> {
+    ///     let links = links_of(&url).await?;
+    ///     Ok(ctx.add_to_batch("links", links.into_iter().map(crawl)).await?)
+    /// }
+    /// ```
+    pub async fn add_to_batch<J: Job>(
+        &self,
+        name: impl AsRef<str>,
+        calls: impl IntoIterator<Item = Call<J>>,
+    ) -> Result {
+        let name = name.as_ref();
+        let (turn, entry) = (self.begin(name)?, Kind::Added.entry(name));
+        let batch =
+            self.batch().ok_or_else(|| mistake(name, "this job is not a member of a batch"))?;
+        let mut added = self.saved(&entry).await?.map_or(Ok(0), |saved| decode(name, &saved))?;
+        let mut calls = calls.into_iter().skip(added);
+        while added != ALL {
+            let (mut jobs, mut bytes) = (Vec::new(), 0);
+            while added != ALL && jobs.len() < SORT_STEPS && bytes < BATCH_BYTES {
+                let Some(call) = calls.next() else {
+                    added = ALL;
+                    break;
+                };
+                let addressed = call
+                    .into_draft()
+                    .and_then(|draft| flow::address(draft, self.client(), batch, Role::Member));
+                let addressed = addressed.map_err(|error| mistake(name, error))?;
+                (added, bytes) = (added + 1, bytes + addressed.job.envelope.len());
+                jobs.push((addressed.partition, addressed.job));
+            }
+            let joins = Joins { home: batch.key().partition.clone(), flow: batch.key().uid, jobs };
+            self.put(entry.clone(), self.encode(name, &added)?, true, Some(joins)).await?;
+        }
+        turn.finish();
+        Ok(())
+    }
+}

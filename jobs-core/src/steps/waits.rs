@@ -1,0 +1,163 @@
+//! Sleeps and signals: waits for which a job gives up its worker.
+
+use super::journal::Turn;
+use super::{IN_STEP, Kind, decode, mistake};
+use crate::call::Start;
+use crate::store::{Due, Errand, JOURNAL_ENTRIES, Millis, Signalled, millis};
+use crate::text::Printable;
+use crate::{Context, Error, ErrorKind, Handle, Result, codec};
+use serde::{Serialize, de::DeserializeOwned};
+use std::time::{Duration, SystemTime};
+
+impl Context {
+    /// Waits for `delay`, without holding a worker.
+    ///
+    /// The handler's future is dropped, once any steps beside this have ended, and the job is
+    /// scheduled. It then runs again from the top, where saved [steps](Self::step) and past sleeps
+    /// return at once. That uses no attempt. Only an `async fn` job can sleep, and not within a step.
+    ///
+    /// ```
+    /// # async fn send(user: u64, what: &str) -> anyhow::Result<()> { Ok(()) }
+    /// #[jobs::job]
+    /// async fn onboard(ctx: &jobs::Context, user: u64) -> anyhow::Result<()> {
+    ///     ctx.step("welcome", async || send(user, "Welcome").await).await?;
+    ///     ctx.sleep("a week", std::time::Duration::from_secs(7 * 86_400)).await?;
+    ///     send(user, "How is it going?").await
+    /// }
+    /// ```
+    pub async fn sleep(&self, name: impl AsRef<str>, delay: Duration) -> Result {
+        self.sleep_from(name.as_ref(), Start::In(delay)).await
+    }
+
+    /// Like [`sleep`](Self::sleep), until a time on the store's clock. The first run's time stands.
+    pub async fn sleep_until(&self, name: impl AsRef<str>, time: SystemTime) -> Result {
+        self.sleep_from(name.as_ref(), Start::At(time)).await
+    }
+
+    async fn sleep_from(&self, name: &str, start: Start) -> Result {
+        let (turn, due) =
+            (self.begin_wait(name)?, start.due().map_err(|error| mistake(name, error))?);
+        let until = self.moment(Kind::Alarm, name, due).await?;
+        // The time that is known may be long past, if steps have run since.
+        if until > self.known_time() && until > self.persist(Errand::Clock).await?.now {
+            return Err(turn.suspend(until, None).await);
+        }
+        turn.finish();
+        Ok(())
+    }
+
+    /// Waits for what [`Handle::signal`] sends under `name`, before or after the wait begins, and
+    /// returns `None` if it has not come within `timeout`. Later runs get the same answer.
+    ///
+    /// It waits as [`sleep`](Self::sleep) does. If the value is not a `T`, the job ends dead.
+    ///
+    /// ```
+    /// #[jobs::job]
+    /// async fn refund(ctx: &jobs::Context, order: u64) -> jobs::Result<bool> {
+    ///     let approved = ctx.signal("approval", std::time::Duration::from_secs(3600)).await?;
+    ///     Ok(approved == Some(true))
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> jobs::Result {
+    /// # tokio::spawn(jobs::Worker::new(jobs::connect("memory://").await?).run());
+    /// let job = refund(7).enqueue().await?;
+    /// job.signal("approval", true).await?;
+    /// assert!(job.wait().await?);
+    /// # Ok(()) }
+    /// ```
+    pub async fn signal<T: DeserializeOwned>(
+        &self,
+        name: impl AsRef<str>,
+        timeout: Duration,
+    ) -> Result<Option<T>> {
+        let name = name.as_ref();
+        let (turn, entry) = (self.begin_wait(name)?, Kind::Signal.entry(name));
+        let value = match self.saved(&entry).await? {
+            Some(value) => value,
+            None => {
+                let until = self.moment(Kind::Deadline, name, Due::In(millis(timeout))).await?;
+                let mut checked = self.persist(Errand::Get(entry.clone())).await?;
+                match checked.entries.pop() {
+                    Some((_, value)) => value.into_vec(),
+                    None if until > checked.now => {
+                        return Err(turn.suspend(until, Some(entry)).await);
+                    }
+                    // An empty value shuts out a signal that comes from now on.
+                    None => self.put(entry, Vec::new(), false, None).await?.unwrap_or_default(),
+                }
+            }
+        };
+        turn.finish();
+        let decoded = (!value.is_empty()).then(|| codec::decode(&value)).transpose();
+        decoded
+            .map_err(|cause| mistake(name, format_args!("the signal is of another type: {cause}")))
+    }
+
+    fn begin_wait<'a>(&'a self, name: &'a str) -> Result<Turn<'a>> {
+        if self.is_blocking() {
+            return Err(mistake(
+                name,
+                "a plain `fn` cannot be suspended: make the job an `async fn`",
+            ));
+        } else if IN_STEP.try_get().is_ok() {
+            return Err(mistake(
+                name,
+                "a job cannot sleep or wait for a signal within a step: do it before or after",
+            ));
+        }
+        self.begin(name)
+    }
+
+    /// When a wait ends, as it was first worked out.
+    async fn moment(&self, kind: Kind, name: &str, due: Due) -> Result<Millis> {
+        if let Some(saved) = self.saved(&kind.entry(name)).await? {
+            return decode(name, &saved);
+        }
+        let moment = due.moment(self.persist(Errand::Clock).await?.now);
+        let earlier = self.put(kind.entry(name), self.encode(name, &moment)?, false, None).await?;
+        earlier.map_or(Ok(moment), |earlier| decode(name, &earlier))
+    }
+
+    fn known_time(&self) -> Millis {
+        self.journal().state.lock().now
+    }
+}
+
+impl<J> Handle<J> {
+    /// Sends the job a value for [`Context::signal`], and wakes it if it is waiting for that.
+    ///
+    /// A job takes one value under each name. Sending the same again is no error; another value is, and
+    /// so is one that comes after the job has given up waiting.
+    pub async fn signal(&self, name: impl AsRef<str>, value: impl Serialize) -> Result {
+        let (name, id, mut bytes) = (name.as_ref(), self.id(), Vec::new());
+        let encoded = jobs_syntax::name(name)
+            .map_err(String::from)
+            .and_then(|_| codec::encode(&value, &mut bytes));
+        drop(value);
+        let sent = async {
+            encoded.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
+            self.client().check_size("value", bytes.len())?;
+            let why = match self
+                .client()
+                .store()
+                .signal(&id.partition, id.uid, &Kind::Signal.entry(name), &bytes)
+                .await?
+            {
+                Signalled::Done => return Ok(()),
+                Signalled::Unknown => return Err(crate::handle::no_record()),
+                Signalled::Refused(state) => format!("it has ended, as {state}"),
+                Signalled::Full => {
+                    format!("it has {JOURNAL_ENTRIES} steps and signals, which is the limit")
+                }
+                Signalled::Taken(value) if value.is_empty() => {
+                    "it has given up waiting for that".into()
+                }
+                Signalled::Taken(_) => "it has been sent another value under that name".into(),
+            };
+            Err(Error::new(ErrorKind::WrongState, why))
+        };
+        sent.await.map_err(|error| {
+            error.prefixed(format_args!("cannot signal `{}` to job {id}", Printable(name)))
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! A job's journal: its saved steps, and the signals that it has been sent. Stores give the names
+//! and values no meaning.
+
+use super::{ClaimId, Joins, Millis, Uid};
+use crate::{Progress, State};
+use serde::Deserialize;
+use serde_bytes::ByteBuf;
+
+/// The most entries in one job's journal.
+pub const JOURNAL_ENTRIES: usize = 10_000;
+
+/// A journal with more entries than this is removed in steps, after its job.
+pub const SHORT_JOURNAL: usize = 32;
+
+/// A request of a running job.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// The holder of the lease.
+    pub run: Uid,
+    /// Nothing happens unless this claim holds the job.
+    pub claim: ClaimId,
+    /// The job.
+    pub id: Uid,
+    /// Rises with each request of an attempt, so that a late copy writes nothing.
+    pub number: u64,
+    /// What to do.
+    pub errand: Errand,
+}
+
+/// What a [`Checkpoint`] does.
+#[derive(Clone, Debug)]
+pub enum Errand {
+    /// Only tells the time.
+    Clock,
+    /// Reads a page of the entries after this name, or from the first. The last page is empty.
+    Page(Option<String>),
+    /// Reads one entry.
+    Get(String),
+    /// Writes an entry, and reads it if it then has another value.
+    Put {
+        /// Its name.
+        name: String,
+        /// Its value.
+        value: Vec<u8>,
+        /// Whether a value that it has gives way.
+        replace: bool,
+        /// Sent if, and only if, the value is written.
+        joins: Option<Joins>,
+    },
+    /// Sets the job's progress.
+    Progress(Progress),
+}
+
+/// The reply to a [`Checkpoint`].
+#[derive(Debug, Default, PartialEq, Deserialize)]
+pub struct Checked {
+    /// Whether the claim still holds the job.
+    pub held: bool,
+    /// The store's clock.
+    pub now: Millis,
+    /// The journal had no room for the entry.
+    #[serde(default)]
+    pub full: bool,
+    /// What was read.
+    #[serde(default)]
+    pub entries: Vec<(String, ByteBuf)>,
+}
+
+/// What became of a signal.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signalled {
+    /// The job has it.
+    Done,
+    /// There is no record of the job.
+    Unknown,
+    /// The job has ended in this state.
+    Refused(State),
+    /// Its journal has no room.
+    Full,
+    /// The entry has this other value.
+    Taken(ByteBuf),
+}

@@ -1,0 +1,45 @@
+//! The request and reply of [`Store::post`](super::Store::post).
+
+use super::Partition;
+use serde::Deserialize;
+
+/// How many steps of sorting one request takes, and the most letters in one reply. A step is one
+/// message, node or edge, or [`STEP_BYTES`] of a payload.
+pub const SORT_STEPS: usize = 250;
+
+/// How much of a payload counts as one step.
+pub const STEP_BYTES: usize = 8 << 10;
+
+/// A message on its way from one partition to another.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Letter {
+    /// Rises within the partition that it is from.
+    pub number: u64,
+    /// Where it goes.
+    pub to: Partition,
+    /// In the store's own encoding.
+    #[serde(with = "serde_bytes")]
+    pub message: Vec<u8>,
+}
+
+/// A relay's visit to a partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Post<'a> {
+    /// The partition's letters up to this number have arrived, and can be forgotten.
+    pub delivered: u64,
+    /// Letters for it, in order, and where they are from. Those that it has seen are skipped.
+    pub incoming: Option<(&'a Partition, &'a [Letter])>,
+}
+
+/// The reply to a [`Post`].
+#[derive(Debug, Default, PartialEq)]
+pub struct Posted {
+    /// The first letters that are to go out, in order.
+    pub letters: Vec<Letter>,
+    /// The number of the newest letter.
+    pub last: u64,
+    /// Messages that have to wait for their turn are counted. This is the newest.
+    pub arrived: u64,
+    /// Those before this one have had their whole effect.
+    pub sorted: u64,
+}

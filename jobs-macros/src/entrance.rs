@@ -1,0 +1,112 @@
+//! Writes the way from stored arguments into the handler, and from what it returns back out.
+
+use crate::expand::local;
+use crate::model::{Model, Param};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Ident, Path, ext::IdentExt, spanned::Spanned};
+
+/// Errors point at the user's token, while lints know that the code is not the user's.
+fn generated(at: Span) -> Span {
+    Span::mixed_site().located_at(at)
+}
+
+/// The trait that splits a type into a value and an error.
+fn split(model: &Model<'_>, ty: &impl ToTokens) -> TokenStream {
+    quote_spanned! {generated(model.returns.span())=>
+        <#ty as ::jobs::internal::Split<{
+            #[allow(unused_imports)]
+            use ::jobs::internal::Infallible as _;
+            ::jobs::internal::Returns::<#ty>::FALLIBLE
+        }>>
+    }
+}
+
+/// [`split`], for what the handler returns for one call.
+fn split_one(model: &Model<'_>) -> TokenStream {
+    let whole = split(model, &model.returns);
+    match model.is_bulk {
+        true => split(
+            model,
+            &quote_spanned!(generated(model.returns.span())=> <#whole::Output as ::jobs::internal::Each>::Item),
+        ),
+        false => whole,
+    }
+}
+
+/// The type of a job's result.
+pub(crate) fn output(model: &Model<'_>) -> TokenStream {
+    let split = split_one(model);
+    quote!(#split::Output)
+}
+
+fn binding(prefix: &str, field: &Ident) -> Ident {
+    format_ident!("{prefix}_{}", field.unraw(), span = generated(field.span()))
+}
+
+/// Decodes the arguments and prepares a call of `run`. For a declaration in another crate, this is
+/// also what makes the compiler compare the two signatures.
+pub(crate) fn of(model: &Model<'_>, job: &Path) -> TokenStream {
+    let (arguments, context, outcomes) = (local("arguments"), local("context"), local("outcomes"));
+    let fields = || model.owned().map(|owned| &owned.field);
+    let bindings = |prefix| fields().map(|field| binding(prefix, field)).collect::<Vec<_>>();
+    let pattern = |prefix| {
+        let (fields, bindings) = (fields(), bindings(prefix));
+        quote_spanned!(job.span()=> #job { #(#fields: #bindings),* })
+    };
+    let work = work(model, job);
+    if !model.is_bulk {
+        let pattern = pattern("argument");
+        return quote! {
+            ::jobs::internal::Entrance::One(|#arguments, #context| {
+                let #pattern = <#job as ::jobs::Job>::read(#arguments)?;
+                ::core::result::Result::Ok(#work)
+            })
+        };
+    }
+    let (pattern, lists, items) = (pattern("item"), bindings("argument"), bindings("item"));
+    quote! {
+        ::jobs::internal::Entrance::Many(::jobs::internal::Bulk {
+            read: ::jobs::internal::read_call::<#job>,
+            start: |#arguments, #context, #outcomes| {
+                #(let mut #lists = ::std::vec::Vec::new();)*
+                for #pattern in ::jobs::internal::calls_of::<#job>(#arguments) {
+                    #(#lists.push(#items);)*
+                }
+                #work
+            },
+        })
+    }
+}
+
+fn work(model: &Model<'_>, job: &Path) -> TokenStream {
+    let name = &model.function.sig.ident;
+    let (context, outcomes, returned) = (local("context"), local("outcomes"), local("returned"));
+    let passed = model.params.iter().map(|param| match param {
+        Param::Owned(owned) => binding("argument", &owned.field).into_token_stream(),
+        Param::Lent(ty) => quote!(::jobs::internal::lend::<#ty>(&#context)),
+    });
+    let at = generated(model.returns.span());
+    let reduced = |split: TokenStream| quote_spanned!(at=> #split::split(#returned).map_err(|error| ::jobs::internal::Raised(error).into_failed()));
+    let one = reduced(split_one(model));
+    let mut finish = quote_spanned! {at=>
+        let #returned: ::core::result::Result<<#job as ::jobs::Job>::Output, _> = #one;
+        ::jobs::internal::finish(#returned, ::jobs::Argument::encode)
+    };
+    if model.is_bulk {
+        let whole = reduced(split(model, &model.returns));
+        finish = quote_spanned!(at=> #outcomes.finish(#whole, |#returned| { #finish }));
+    }
+    let finish = quote_spanned! {at=>
+        #[allow(unused_imports)]
+        use ::jobs::internal::LocalError as _;
+        #finish
+    };
+    let call = quote!(let #returned = #name::run(#(#passed),*));
+    match model.function.sig.asyncness {
+        Some(_) => {
+            quote_spanned!(generated(name.span())=> ::jobs::internal::Work::future(async move { #call.await; #finish }))
+        }
+        None => quote!(::jobs::internal::Work::blocking(move || { #call; #finish })),
+    }
+}

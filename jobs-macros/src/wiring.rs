@@ -1,0 +1,42 @@
+//! Writes `job::with(…)`, which builds a node of a flow.
+
+use crate::expand::local;
+use crate::model::{Function, Model, Owned, find};
+use crate::options::Options;
+use crate::rules::borrowed;
+use proc_macro2::TokenStream;
+use quote::quote;
+
+pub(crate) fn with(model: &Model<'_>, options: &Options) -> TokenStream {
+    let Function { vis, sig, .. } = model.function;
+    let (job, wiring, key) = (&sig.ident, local("wiring"), &options.key);
+    // A key is worked out at enqueue, so what it uses cannot be another job's result.
+    let in_key = |owned: &Owned<'_>| find(quote!(#key), &owned.written.to_string()).is_some();
+    let (params, notes): (Vec<_>, Vec<_>) = model
+        .owned()
+        .map(|owned| {
+            let Owned { field, written, ty, names, .. } = owned;
+            let (name, encode) = (&names[0], quote!(<#ty as ::jobs::Argument>::encode));
+            match in_key(owned) {
+                true => (quote!(#written: #ty), quote!(#wiring.value(#name, &#written, #encode);)),
+                false => (
+                    quote!(#field: impl ::jobs::Input<#ty>),
+                    quote!(#wiring.input(#name, #field, #encode);),
+                ),
+            }
+        })
+        .unzip();
+    let key = key.iter().map(borrowed);
+    quote! {
+        impl #job {
+            /// The call as a node of a flow, where an argument may be another job's `Output`.
+            #[allow(dead_code, unused_mut, unused_parens, clippy::all, clippy::pedantic)]
+            #vis fn with(#(#params),*) -> ::jobs::Node<Self> {
+                let mut #wiring = <::jobs::internal::Wiring as ::core::default::Default>::default();
+                #(#notes)*
+                #(#wiring.identity.key(#key);)*
+                #wiring.finish()
+            }
+        }
+    }
+}

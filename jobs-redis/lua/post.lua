@@ -1,0 +1,44 @@
+-- A relay's visit: forgets delivered letters, takes in others, sorts, and shows what is to go out.
+--
+-- request  delivered  the number of the last letter from here that has been
+--          source     the partition that `incoming` is from
+--          incoming   [[number, message]], in order
+-- reply    [{arrived, sorted, last, listed}, [letter]], where a letter is [number, to, message]
+--
+-- Sent twice, it forgets nothing more, and skips letters whose numbers are not past the last from
+-- their source.
+
+begin_draining()
+local forgotten = request.delivered > 0 and call('ZREMRANGEBYSCORE', key.outbox, '-inf', request.delivered) or 0
+if forgotten > 0 and count('mail', -forgotten) == 0 then
+  set('largest_letter', 0)
+end
+
+local incoming = {}
+if request.source then
+  local last = tonumber(call('HGET', key.sources, request.source)) or 0
+  for _, letter in ipairs(request.incoming) do
+    if letter[1] > last then
+      last, incoming[#incoming + 1] = letter[1], cmsgpack.unpack(letter[2])
+    end
+  end
+  call('HSET', key.sources, request.source, string.format('%.0f', last))
+end
+if #incoming > 0 or (meta.inbox or 0) > 0 then
+  sort_mail(incoming)
+end
+commit()
+if news then
+  wake()
+end
+
+local page = min(SORT_STEPS, math.ceil(BATCH_BYTES / math.max(meta.largest_letter or 0, 1)))
+return {
+  cmsgpack.pack({
+    arrived = meta.arrived or 0,
+    sorted = (meta.inbox or 0) == 0 and (meta.arrived or 0) + 1 or meta.sorting or 0,
+    last = meta.letters or 0,
+    listed = meta.listed == 1 or not request.source,
+  }),
+  call('ZRANGE', key.outbox, 0, page - 1),
+}

@@ -1,0 +1,458 @@
+//! Random flows, batches, steps and signals over two partitions, with crashes, operators' actions and
+//! relays that die or repeat. Both stores must agree, and both are held against the graphs themselves.
+
+use crate::clocked::{Clocked, LEASE};
+use fastrand::Rng;
+use jobs::{Progress, State};
+use jobs_core::store::admin::{Acted, Action};
+use jobs_core::store::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Sends one request to both stores, and returns the answer on which they agree.
+macro_rules! both {
+    ($model:expr, |$store:ident| $request:expr) => {{
+        let $store = &$model.memory.store;
+        let answer = $request.await.unwrap();
+        let $store = &$model.redis.store;
+        assert_eq!(answer, $request.await.unwrap(), "{}", stringify!($request));
+        answer
+    }};
+}
+
+struct Planned {
+    place: usize,
+    flow: Uid,
+    role: Role,
+    regardless: bool,
+    before: Vec<Uid>,
+}
+
+struct Model {
+    rng: Rng,
+    memory: Clocked,
+    redis: Clocked,
+    partitions: [Partition; 2],
+    jobs: BTreeMap<Uid, Planned>,
+    /// Each flow's home, and the chunks that have been sent or are yet to be.
+    flows: Vec<(usize, Vec<Stage>, usize)>,
+    claims: Vec<(usize, Uid, ClaimId, Vec<Uid>)>,
+    checkpoints: Vec<(usize, Checkpoint)>,
+    run: Uid,
+    number: u64,
+    succeeded: BTreeSet<Uid>,
+    /// Jobs that have been seen to end, or to be gone, at some time.
+    ended: BTreeSet<Uid>,
+    seen: BTreeSet<String>,
+}
+
+impl Model {
+    fn uid(&mut self) -> Uid {
+        Uid(self.rng.u128(..).to_be_bytes())
+    }
+
+    fn job(
+        &mut self,
+        flow: Uid,
+        role: Role,
+        regardless: bool,
+        before: Vec<Uid>,
+    ) -> (Partition, NewJob) {
+        let (id, place) = (self.uid(), self.rng.usize(..2));
+        let limits = Limits { concurrency: Some(1), ..Limits::default() };
+        let rules = Rules {
+            expires: (self.rng.u8(..8) == 0).then_some(300),
+            key: (self.rng.u8(..5) == 0).then(|| ("one".into(), limits)),
+            unique: None,
+        };
+        let due = Due::In(if self.rng.u8(..6) == 0 { 100 } else { 0 });
+        self.jobs.insert(id, Planned { place, flow, role, regardless, before });
+        let rules = Some(Box::new(rules)).filter(|rules| **rules != Rules::default());
+        // Some weigh enough to spread a launch over several requests.
+        let envelope = vec![0xff; if self.rng.u8(..12) == 0 { 150 * STEP_BYTES } else { 3 }];
+        (self.partitions[place].clone(), NewJob { id, envelope, due, rules })
+    }
+
+    fn plan(&mut self) {
+        let (flow, batch) = (self.uid(), self.rng.u8(..3) == 0);
+        let (mut nodes, mut edges) = (Vec::<StagedNode>::new(), Vec::new());
+        for number in 0..self.rng.u32(..7) {
+            let role = [Role::Node, Role::Member, Role::Callback]
+                [usize::from(batch) * (1 + self.rng.usize(..3) / 2)];
+            let regardless = role != Role::Member && self.rng.u8(..4) == 0;
+            let earlier: Vec<_> = (0..number).filter(|_| !batch && self.rng.bool()).collect();
+            earlier.iter().for_each(|&it| {
+                (nodes[it as usize].leads, nodes[it as usize].needed) = (true, true)
+            });
+            let before = earlier.iter().map(|&it| nodes[it as usize].job.id).collect();
+            let earlier = if role == Role::Callback { vec![ALL_MEMBERS] } else { earlier };
+            edges.extend(earlier.iter().map(|&it| (it, number)));
+            let (to, job) = self.job(flow, role, regardless, before);
+            nodes.push(StagedNode {
+                to,
+                job,
+                role,
+                after: earlier.len() as u32,
+                regardless,
+                leads: false,
+                needed: false,
+            });
+        }
+        let rest = nodes.split_off(self.rng.usize(..=nodes.len()));
+        let commit = Some(Terms { batch, keep: 3000, keep_failed: 20_000 });
+        let chunks = vec![
+            Stage { flow, number: 1, nodes, edges: vec![], commit: None },
+            Stage { flow, number: 2, nodes: rest, edges, commit },
+        ];
+        self.flows.push((self.rng.usize(..2), chunks, 0));
+    }
+
+    /// Sends a flow's next chunk, or an earlier one again.
+    async fn stage(&mut self, flow: usize) {
+        let (home, chunks, sent) = &mut self.flows[flow];
+        let index = if self.rng.u8(..5) == 0 { 0 } else { (*sent).min(1) };
+        *sent = (*sent).max(index + 1);
+        assert!(both!(self, |store| store.stage(&self.partitions[*home], &chunks[index])));
+    }
+
+    /// A relay, which may die before it has had the letters forgotten.
+    async fn relay(&mut self, from: usize, lives: bool) -> bool {
+        let (source, to) = (&self.partitions[from], &self.partitions[1 - from]);
+        let (mut answers, page) =
+            (Vec::new(), if lives { usize::MAX } else { self.rng.usize(1..4) });
+        for store in [&self.memory.store, &self.redis.store] {
+            let posted = store.post(source, &Post::default()).await.unwrap();
+            let letters = &posted.letters[..page.min(posted.letters.len())];
+            let there = store
+                .post(to, &Post { delivered: 0, incoming: Some((source, letters)) })
+                .await
+                .unwrap();
+            let delivered = letters.last().filter(|_| lives).map_or(0, |letter| letter.number);
+            store.post(source, &Post { delivered, incoming: None }).await.unwrap();
+            let told = |it: &Posted| {
+                (
+                    it.letters.iter().map(|letter| letter.number).collect::<Vec<_>>(),
+                    it.last,
+                    it.arrived,
+                    it.sorted,
+                )
+            };
+            answers.push([told(&posted), told(&there)]);
+        }
+        assert_eq!(answers[0], answers[1]);
+        answers[0]
+            .iter()
+            .any(|(letters, _, arrived, sorted)| !letters.is_empty() || sorted <= arrived)
+    }
+
+    fn outcome(&mut self, id: Uid, sound: bool) -> Outcome {
+        let keep = self.rng.u64(..2) * 3000;
+        match self.rng.u8(..10) {
+            _ if sound => Outcome::Succeeded(Success {
+                keep,
+                result: Some(id.0.into()),
+                ..Success::default()
+            }),
+            0 | 1 => Outcome::Dead { error: "no".into() },
+            2 => Outcome::Retry { delay: 20, error: "again".into() },
+            3 => Outcome::Suspend {
+                due: self.memory.now() + 400,
+                signals: vec!["go".into(); self.rng.usize(..2)],
+            },
+            _ => self.outcome(id, true),
+        }
+    }
+
+    async fn exchange(&mut self, place: usize, sound: bool) {
+        let (run, partition) = (self.run, self.partitions[place].clone());
+        both!(self, |store| store
+            .renew(&partition, &Renewal { run, lease: LEASE, join: true, answered: [0; LANES] }));
+        let mut settle = Vec::new();
+        for index in 0..self.claims.len() {
+            let (at, holder, claim, ids) = self.claims[index].clone();
+            if (at, holder) == (place, run) && (sound || self.rng.bool()) {
+                let outcomes: Vec<_> =
+                    ids.iter().map(|&id| (id, self.outcome(id, sound))).collect();
+                let successes =
+                    outcomes.iter().filter(|(_, it)| matches!(it, Outcome::Succeeded(_)));
+                successes.for_each(|(id, _)| {
+                    assert!(self.succeeded.insert(*id), "{id} succeeded twice")
+                });
+                self.claims[index].3.clear();
+                settle.push(Settlement { claim, claimed: 0, done: vec![], outcomes });
+            }
+        }
+        self.number += 1;
+        let claim = ClaimId { number: self.number, lane: 0 };
+        let demand = Some(Demand {
+            claim,
+            answered: 0,
+            count: self.rng.usize(1..5),
+            shelves: vec![(SUSPECTS.into(), 2)],
+        });
+        let request = Exchange { run, settle, demand };
+        let ids: Vec<_> = both!(self, |store| store.exchange(&partition, &request))
+            .jobs
+            .iter()
+            .map(|job| job.id)
+            .collect();
+        self.look().await;
+        for id in &ids {
+            self.check_start(*id).await;
+        }
+        self.claims.retain(|claim| !claim.3.is_empty() || claim.1 != run);
+        self.claims.push((place, run, claim, ids));
+    }
+
+    async fn check_start(&mut self, id: Uid) {
+        let job = &self.jobs[&id];
+        let (home, chunks, sent) =
+            self.flows.iter().find(|flow| flow.1[0].flow == job.flow).unwrap();
+        assert_eq!(*sent, 2, "{id} started before its flow was committed");
+        assert!(!self.succeeded.contains(&id), "{id} started after it had succeeded");
+        let members = self
+            .jobs
+            .iter()
+            .filter(|(_, it)| it.flow == job.flow && it.role == Role::Member)
+            .map(|(id, _)| id);
+        // A member that failed, and was retried after `on_complete` was let go, can add more.
+        let planned = |id: &&Uid| {
+            !job.regardless || chunks.iter().flat_map(|it| &it.nodes).any(|it| it.job.id == **id)
+        };
+        let before: Vec<_> = if job.role == Role::Callback {
+            members.filter(planned).collect()
+        } else {
+            job.before.iter().collect()
+        };
+        let fit = if job.regardless { &self.ended } else { &self.succeeded };
+        assert!(before.iter().all(|id| fit.contains(id)), "{id} started too soon");
+
+        let nodes = chunks.iter().flat_map(|chunk| &chunk.nodes).map(|node| node.job.id);
+        let numbers: Vec<_> = (0..)
+            .zip(nodes)
+            .filter(|(_, id)| job.before.contains(id))
+            .map(|(number, _)| number)
+            .collect();
+        if !numbers.is_empty()
+            && let Some(results) =
+                both!(self, |store| store.results(&self.partitions[*home], job.flow, &numbers))
+        {
+            assert!(
+                job.regardless
+                    || results
+                        .iter()
+                        .zip(&job.before)
+                        .all(|(result, id)| result.as_deref() == Some(&id.0[..]))
+            );
+        }
+    }
+
+    async fn checkpoint(&mut self) -> Option<()> {
+        let (place, run, claim, ids) = self.rng.choice(&self.claims)?.clone();
+        let (id, name) =
+            (self.rng.choice(ids)?, ["go", "a", "ab", "z"][self.rng.usize(..4)].to_string());
+        let (flow, role) = (self.jobs[&id].flow, self.jobs[&id].role);
+        let errand = match self.rng.u8(..6) {
+            0 => Errand::Page(self.rng.bool().then_some(name)),
+            1 => Errand::Get(name),
+            2 => Errand::Progress(Progress { done: self.rng.u64(..), total: u64::MAX }),
+            3 if role == Role::Member && run == self.run => {
+                let home =
+                    self.partitions[self.flows.iter().find(|it| it.1[0].flow == flow)?.0].clone();
+                let joins =
+                    Some(Joins { home, flow, jobs: vec![self.job(flow, role, false, vec![])] });
+                Errand::Put { name, value: vec![0], replace: true, joins }
+            }
+            _ => Errand::Put {
+                name,
+                value: vec![0xff; self.rng.usize(..20)],
+                replace: self.rng.bool(),
+                joins: None,
+            },
+        };
+        self.number += 1;
+        let request = Checkpoint { run, claim, id, number: self.number, errand };
+        let checked = both!(self, |store| store.checkpoint(&self.partitions[place], &request));
+        assert_eq!(checked.held, run == self.run, "only the current claim saves");
+        self.checkpoints.push((place, request));
+        Some(())
+    }
+
+    async fn crash(&mut self) {
+        self.advance(LEASE + 1);
+        for partition in &self.partitions {
+            both!(self, |store| store
+                .sweep(partition, &Sweep { recover_until: Some(self.memory.now()), resign: None }));
+        }
+        self.run = self.uid();
+    }
+
+    fn advance(&self, by: Millis) {
+        self.memory.advance(by);
+        self.redis.advance(by);
+    }
+
+    async fn step(&mut self) -> Option<()> {
+        let (place, recent) =
+            (self.rng.usize(..2), self.flows.len().saturating_sub(1 + self.rng.usize(..3)));
+        let (home, flow) =
+            self.flows.get(recent).map(|it| (self.partitions[it.0].clone(), it.1[0].flow)).unzip();
+        let ours = self
+            .jobs
+            .iter()
+            .filter(|(_, job)| Some(job.flow) == flow)
+            .map(|(id, job)| (*id, self.partitions[job.place].clone()));
+        let job = self.rng.choice(ours.collect::<Vec<_>>());
+        match self.rng.u8(..100) {
+            0..4 => self.plan(),
+            4..16 => self.stage(flow.map(|_| recent)?).await,
+            16..44 => self.exchange(place, false).await,
+            44..58 => _ = self.relay(place, true).await,
+            58..62 => _ = self.relay(place, false).await,
+            62..72 => self.checkpoint().await?,
+            72..74 => {
+                let (place, request) = self.rng.choice(&self.checkpoints)?;
+                both!(self, |store| store.checkpoint(&self.partitions[*place], request));
+            }
+            74..77 => {
+                let ((id, partition), value) = (job?, [self.rng.u8(..2)]);
+                both!(self, |store| store.signal(&partition, id, "go", &value));
+            }
+            77..90 => {
+                let actions = [
+                    Action::Cancel,
+                    Action::Delete,
+                    Action::Reschedule(Due::In(50)),
+                    Action::Retry,
+                ];
+                let ((id, partition), action) = (job?, actions[self.rng.usize(..7).min(3)]);
+                let acted = both!(self, |store| store.act(&partition, id, action));
+                self.seen.insert(format!("{acted:?}"));
+                self.ended.extend((acted, action).eq(&(Acted::Done, Action::Delete)).then_some(id));
+            }
+            90 => _ = both!(self, |store| store.stop_flow(home.as_ref()?, flow?)),
+            91..94 => {
+                let (id, partition) = job?;
+                both!(self, |store| store.watch(&partition, 7, &[id, flow?]));
+            }
+            94 => self.crash().await,
+            _ => {
+                let by = self.rng.u64(..200);
+                self.advance(by);
+            }
+        }
+        Some(())
+    }
+
+    /// Audits the keys, and compares the stores. Returns whether anything is unfinished.
+    async fn look(&mut self) -> bool {
+        let mut states = BTreeMap::new();
+        for partition in &self.partitions {
+            states.extend(crate::audit::audit(
+                &mut self.redis.server().unwrap().connection(),
+                partition.queue(),
+            ));
+            both!(self, |store| store.stats(partition));
+        }
+        let is_end =
+            |state: &State| matches!(state, State::Succeeded | State::Dead | State::Cancelled);
+        self.ended.extend(
+            states
+                .iter()
+                .filter(|(_, state)| is_end(state))
+                .map(|(id, _)| id)
+                .chain(&self.succeeded),
+        );
+        let mut unfinished = !states.values().all(is_end);
+        if let Some(id) = self.rng.choice(states.keys()) {
+            both!(self, |store| store.get(&self.partitions[self.jobs[id].place], *id));
+        }
+        for (home, chunks, _) in &self.flows {
+            let Some(page) =
+                both!(self, |store| store.flow(&self.partitions[*home], chunks[0].flow, Some(0)))
+            else {
+                continue;
+            };
+            // A flow skips a node before the node hears of it.
+            self.ended.extend(page.nodes.iter().filter(|node| is_end(&node.2)).map(|node| node.1));
+            self.seen.insert(format!("flow {}", page.status.state));
+            unfinished |= page.status.state == State::Running;
+        }
+        unfinished
+    }
+
+    /// With sound workers every flow ends with true counts, and after its retention nothing is left.
+    async fn drain(&mut self) {
+        for round in 0.. {
+            assert!(round < 200, "a flow never ends");
+            self.advance(30);
+            let mut busy = false;
+            for place in 0..2 {
+                self.exchange(place, true).await;
+                busy |= self.relay(place, true).await;
+            }
+            if !(self.look().await || busy) {
+                break;
+            }
+        }
+        for (home, chunks, _) in &self.flows {
+            let flow = chunks[0].flow;
+            let Some(page) = both!(self, |store| store.flow(&self.partitions[*home], flow, None))
+            else {
+                continue;
+            };
+            let counted = || {
+                self.jobs.iter().filter(|(_, job)| job.flow == flow && job.role != Role::Callback)
+            };
+            let succeeded = counted().filter(|(id, _)| self.succeeded.contains(id)).count() as u64;
+            assert_eq!(
+                (page.status.total, page.status.succeeded, page.status.unfinished()),
+                (counted().count() as u64, succeeded, 0)
+            );
+        }
+        for _ in 0..8 {
+            self.advance(200 * 86_400_000);
+            for place in 0..2 {
+                self.exchange(place, true).await;
+                while self.relay(place, true).await {}
+            }
+            self.crash().await;
+        }
+        let mut left: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");
+        left.retain(|key| {
+            ![":meta", ":receipt:", ":sources", ":wake"].iter().any(|kept| key.contains(kept))
+        });
+        assert_eq!(left, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn flows_and_steps_hold_under_random_operations() {
+    let mut seen = BTreeSet::new();
+    for seed in super::seeds() {
+        let mut model = Model {
+            rng: Rng::with_seed(seed),
+            memory: Clocked::memory().await,
+            redis: Clocked::redis().await,
+            partitions: ["default", "other"].map(|queue| Partition::of(queue).unwrap()),
+            jobs: BTreeMap::new(),
+            flows: vec![],
+            claims: vec![],
+            checkpoints: vec![],
+            run: Uid([1; 16]),
+            number: 0,
+            succeeded: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            seen,
+        };
+        for _ in 0..250 {
+            if model.step().await.is_some() {
+                model.look().await;
+            }
+        }
+        model.drain().await;
+        seen = model.seen;
+    }
+    for expected in ["Skipped", "flow succeeded", "flow dead", "flow cancelled", "flow running"] {
+        assert!(seen.contains(expected), "the operations never reach {expected}: {seen:?}");
+    }
+}
