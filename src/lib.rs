@@ -83,10 +83,12 @@ mod manual {
     }
     pages! {
         flow_control: "../docs/flow-control.md",
+        flows: "../docs/flows.md",
         guarantees: "../docs/guarantees.md",
         middleware: "../docs/middleware.md",
         redis: "../docs/redis.md",
         schedules: "../docs/schedules.md",
+        steps: "../docs/steps.md",
         workers: "../docs/workers.md",
     }
 }

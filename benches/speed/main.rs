@@ -3,6 +3,7 @@
 //! `cargo bench -- WORD` runs only the groups whose name contains the word.
 
 mod flow;
+mod graphs;
 mod latency;
 mod throughput;
 
@@ -69,6 +70,9 @@ async fn main() -> anyhow::Result<()> {
         }
         if "flow".contains(&filter) {
             flow::run(&bench).await?;
+        }
+        if "graphs".contains(&filter) {
+            graphs::run(&bench).await?;
         }
         if "latency".contains(&filter) {
             latency::run(&bench).await?;

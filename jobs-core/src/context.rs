@@ -139,7 +139,8 @@ impl Context {
     /// unique lock is free by then, so this is how a unique job continues itself.
     ///
     /// An attempt can have up to 500 follow-ups, of 2 MiB together, or one of any size. If a
-    /// call cannot be enqueued, the job ends dead with the cause.
+    /// call cannot be enqueued, the job ends dead with the cause. So it does if this is called within
+    /// a step, in a cursor's loop or in a `bulk` handler, where the follow-up could be lost.
     ///
     /// ```
     /// #[jobs::job(unique = account)]
@@ -152,6 +153,7 @@ impl Context {
     pub fn then<J: Job>(&self, call: Call<J>) {
         let draft = call.into_draft().map(|draft| draft.on(&self.0.workplace.client));
         let addressed = draft.and_then(Draft::address);
+        crate::steps::note_follow_up();
         self.0.follow_ups.lock().push(addressed);
     }
 
@@ -274,6 +276,10 @@ impl Context {
                 .map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+
+    pub(crate) fn count_follow_ups(&self) -> usize {
+        self.0.follow_ups.lock().len()
     }
 
     pub(crate) fn take_follow_ups(&self) -> Vec<Result<Addressed>> {

@@ -7,6 +7,9 @@ use crate::{Schedule, store::Limits};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+/// How long the success of a job that returns a value stays on record, unless it has `keep`.
+pub(crate) const KEEP_RESULT: Duration = Duration::from_hours(1);
+
 /// A job and one set of its arguments. `#[job]` implements this for a struct that has the
 /// function's name, and its owned parameters as fields. Do not implement it by hand.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a job", label = "expected a `#[job]`")]

@@ -50,7 +50,7 @@ impl Queue {
 
     /// Bounds its unfinished jobs, or with `None` lifts the bound. Beyond it an enqueue fails with
     /// [`ErrorKind::QueueFull`], unless the call has [`wait_for_room`](crate::Call::wait_for_room).
-    /// Follow-ups, ticks and retries are never refused.
+    /// Flows, follow-ups, ticks and retries are never refused.
     pub async fn set_max_len(&self, most: impl Into<Option<u64>>) -> Result {
         match most.into() {
             Some(0) => Err(Error::new(

@@ -26,8 +26,10 @@ fn carry<'a>(
 ) -> BoxFuture<'a, StoreResult<()>> {
     Box::pin(async move {
         // Mail that comes later is left, or a busy partition would keep its visitor for ever.
-        let (ticket, mut horizon) = (posted.arrived, None);
+        let (mut ticket, mut horizon) = (posted.arrived, None);
         loop {
+            // The count starts again if the partition loses its data.
+            ticket = ticket.min(posted.arrived);
             if posted.sorted > ticket {
                 horizon.get_or_insert(posted.last);
             }

@@ -14,7 +14,12 @@ local holder = with_prefix(key.held, request.claim, 1)[1]
 if not (holder and string.find(holder, request.id, CLAIM_NAME + 1, true)) then
   return cmsgpack.pack({ held = false, now = now })
 end
-begin_draining()
+if request.joins then
+  -- The first write grows, so a full server refuses more jobs.
+  call('HSET', key.meta, 'format', FORMAT)
+else
+  begin_draining()
+end
 local job, entries, full = fetch(request.id), {}, false
 local is_new = job.saver ~= request.claim or job.saves < request.number
 if is_new then

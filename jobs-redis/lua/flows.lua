@@ -58,6 +58,7 @@
     local flow, old = get(id), node.state
     if node.role == 'callback' then
       flow.callbacks = flow.callbacks + one_if(old) - one_if(state)
+      flow.failed_callbacks = flow.failed_callbacks + one_if(has_failed(state)) - one_if(has_failed(old))
       flow.dead_callbacks = flow.dead_callbacks + one_if(state == 'dead') - one_if(old == 'dead')
     else
       for _, counted in ipairs({ 'succeeded', 'dead', 'cancelled' }) do
@@ -81,8 +82,10 @@
     end
     node.verdict = verdict
     put(field_of(id, number), node)
+    local weight = verdict == 'go' and node.size or 0
+    spend(weight)
     send(node.to, {
-      kind = 'verdict', id = node.id, verdict = verdict, home = here, flow = id, node = number,
+      kind = 'verdict', weight = weight, id = node.id, verdict = verdict, home = here, flow = id, node = number,
       reason = stopped and 'flow' or 'dependency', cause = not stopped and cause or nil,
     })
     if verdict == 'skip' or old == 'skip' then
@@ -146,20 +149,20 @@
   end
 
   function handlers.spread(work)
-    local prefix, limit = field_of(work.flow, work.node), allowance
+    local prefix, limit, place = field_of(work.flow, work.node), allowance, #stack + 1
     local edges = call('ZRANGEBYLEX', key.edges, '[' .. field_of(prefix, work.from), '(' .. prefix .. AFTER_ALL,
       'LIMIT', 0, limit)
-    if #edges == limit then
-      work.from = struct_unpack('>I4', edges[limit], 21) + 1
-      push(work)
-    end
     for _, edge in ipairs(edges) do
       local number = struct_unpack('>I4', edge, 21)
       local node = get(field_of(work.flow, number))
       node.open, node.failed = node.open + work.open, node.failed + work.failed
       put(field_of(work.flow, number), node)
-      judge(work.flow, number, node, work.cause)
       spend()
+      judge(work.flow, number, node, work.cause)
+      if allowance <= 0 then
+        work.from = number + 1
+        return table.insert(stack, place, work)
+      end
     end
   end
 
@@ -175,7 +178,7 @@
   end
 
   local function final_state(flow)
-    if flow.succeeded == flow.total and flow.dead_callbacks == 0 then
+    if flow.succeeded == flow.total and flow.failed_callbacks == 0 then
       return 'succeeded'
     end
     return not flow.stopped and flow.dead + flow.dead_callbacks > 0 and 'dead' or 'cancelled'

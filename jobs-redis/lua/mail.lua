@@ -12,8 +12,9 @@ local function is_here(partition)
   return partition == here
 end
 
+-- A verdict that lets a job go has its body rewritten, and carries that `weight`.
 local function payload_size(message)
-  return #(message.job and message.job.envelope or message.result or '')
+  return message.weight or #(message.job and message.job.envelope or message.result or '')
 end
 
 -- Without `to`, it is for this partition. Numbers rise with the clock, so they stay ahead of what

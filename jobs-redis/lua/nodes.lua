@@ -26,7 +26,10 @@
 
   function to_jobs.admit(message)
     local new = message.job
-    if not message.flow then
+    if call('HEXISTS', key.bodies, new.id) == 1 then
+      -- Its sender has lost writes, and sent it again under a new number.
+      return
+    elseif not message.flow then
       return admit(new, {})
     end
     local job = remember(new.id)

@@ -23,7 +23,10 @@ if request.number > received + 1 or (received > 0) ~= (flow and true) then
   return answer(false)
 end
 flow = flow and cmsgpack.unpack(flow)
-  or { size = 0, total = 0, succeeded = 0, dead = 0, cancelled = 0, callbacks = 0, dead_callbacks = 0, largest = 0 }
+  or {
+    size = 0, largest = 0, total = 0, succeeded = 0, dead = 0, cancelled = 0,
+    callbacks = 0, failed_callbacks = 0, dead_callbacks = 0,
+  }
 
 -- The first write grows, so a full server refuses the chunk whole.
 call('SET', key.receipt, request.number, 'PX', RECEIPT_HORIZON)
@@ -33,7 +36,7 @@ for i, node in ipairs(request.nodes) do
   local counted = node.role == 'callback' and 'callbacks' or 'total'
   flow.size, flow[counted] = flow.size + 1, flow[counted] + 1
   node.id, node.open, node.failed, node.verdict = job.id, node.after, 0, node.after == 0 and 'go' or 'wait'
-  node.job, node.after = nil, nil
+  node.size, node.job, node.after = #job.envelope, nil, nil
   fields[4 * i - 3], fields[4 * i - 2] = field, cmsgpack.pack(node)
   fields[4 * i - 1], fields[4 * i] = field .. 'j', cmsgpack.pack(job)
 end

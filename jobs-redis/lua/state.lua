@@ -159,7 +159,8 @@ end
 
 local function cancel(job, reason)
   job.reason = reason
-  finish(job, 'cancelled', setting('cancelled_age'))
+  -- A node that its flow may bring back stays until the flow drops it.
+  finish(job, 'cancelled', reason == 'dependency' and MAX_DELAY or setting('cancelled_age'))
 end
 
 -- A running job keeps its claim and its permits until its worker lets go of it.
@@ -254,7 +255,9 @@ local function forget(index, ids)
   end
   if call('EXISTS', key.journal) == 1 then
     for _, id in ipairs(ids) do
-      drop_journal(fetch(id))
+      -- Its record would say how many there are, but has its result too.
+      local entries = call('ZLEXCOUNT', key.journal, '[' .. id, '(' .. id .. AFTER_ALL)
+      drop_journal({ id = id, entries = entries > 0 and entries or nil })
     end
   end
   call_all('ZREM', index, ids)

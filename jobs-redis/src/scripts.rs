@@ -112,6 +112,7 @@ fn header() -> String {
         ("JOURNAL_ENTRIES", store::JOURNAL_ENTRIES.to_string()),
         ("SHORT_JOURNAL", store::SHORT_JOURNAL.to_string()),
         ("ENVELOPE_HEAD", store::ENVELOPE_HEAD.to_string()),
+        ("MAX_DELAY", millis(store::MAX_DELAY).to_string()),
         ("RECEIPT_HORIZON", format!("'{}'", millis(store::RECEIPT_HORIZON))),
         // An action is resent at once or not at all.
         ("ACTION_HORIZON", "'60000'".into()),

@@ -41,6 +41,12 @@ pub async fn once(_tenant: String) {}
 #[job(cron = "0 3 * * *", tz = "Europe/Berlin", missed = all, overlap = wait)]
 pub async fn nightly() {}
 
+/// Takes many calls at once.
+#[job(bulk = 10, linger = "1s", key = tenants)]
+pub fn many(tenants: Vec<u8>, #[arg(default)] wiring: Vec<u8>) -> Vec<Result<u8, std::fmt::Error>> {
+    tenants.into_iter().chain(wiring).map(Ok).collect()
+}
+
 /// Is declared here.
 #[job]
 pub async fn declared(context: u8, arguments: u8, returned: u8, writer: u8) -> u8;

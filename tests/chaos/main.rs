@@ -17,7 +17,9 @@ fn chaos(flags: &str) -> (bool, HashMap<String, u64>) {
 #[test]
 fn the_guarantees_hold_under_every_kind_of_fault() {
     let (held, figures) = chaos("--jobs 15000 --faults 24 --seed 7");
-    assert!(held && figures["accepted"] >= 15_000 && figures["repeated"] > 0);
+    assert!(
+        held && figures["accepted"] >= 15_000 && figures["repeated"] > 0 && figures["flows"] > 30
+    );
 }
 
 #[test]
@@ -42,4 +44,10 @@ fn broken_recovery_is_caught() {
 fn a_broken_limit_is_caught() {
     let (held, figures) = chaos("--jobs 5000 --faults 0 --sabotage limits");
     assert!(!held && figures["exceeded"] > 0);
+}
+
+#[test]
+fn a_broken_dependency_is_caught() {
+    let (held, figures) = chaos("--jobs 2000 --faults 0 --sabotage dependencies");
+    assert!(!held && figures["misflowed"] > 0);
 }

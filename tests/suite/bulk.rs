@@ -13,6 +13,7 @@ on_both_stores!(App:
     a_call_can_leave_a_bundle_that_is_gathering,
     a_bundle_keeps_its_slot_among_other_jobs,
     per_worker_counts_bundles,
+    a_rare_handler_is_not_starved_by_a_busy_one,
     only_shared_headers_are_seen,
 );
 
@@ -32,9 +33,10 @@ fn divide(log: &Log, tops: Vec<u32>, bottoms: Vec<u32>) -> anyhow::Result<Vec<jo
 }
 
 #[job(bulk = 2, linger = "1h", retries = 0)]
-async fn sloppy(hows: Vec<String>) -> Result<Vec<u8>, &'static str> {
+async fn sloppy(ctx: &Context, hows: Vec<String>) -> Result<Vec<u8>, &'static str> {
     match &*hows[0] {
         "fail" => Err("all failed"),
+        "then" => Ok((ctx.then(hold(String::new())), vec![1, 2]).1),
         "short" => Ok(vec![1]),
         _ => panic!("oh no"),
     }
@@ -100,6 +102,7 @@ async fn a_failure_of_the_whole_is_that_of_each(app: App) {
     let _worker = app.work();
     for (how, expected) in [
         ("fail", "all failed"),
+        ("then", "`ctx.then` belongs to one job"),
         ("short", "given 2 calls, and returned 1"),
         ("panic", "panicked: oh no"),
     ] {
@@ -146,4 +149,16 @@ async fn only_shared_headers_are_seen(app: App) {
     .unwrap();
     let _worker = app.work();
     assert_eq!(app.log.at_least(1).await, ["Some(\"eu\") None"]);
+}
+
+#[job(bulk = 2)]
+async fn busy(log: &Log, _items: Vec<u8>) {
+    log.pass().await;
+}
+
+async fn a_rare_handler_is_not_starved_by_a_busy_one(app: App) {
+    let job = divide(4, 2).enqueue().await.unwrap();
+    jobs::enqueue_all((0..50).map(busy)).await.unwrap();
+    let _worker = start(app.worker().concurrency(1));
+    assert_eq!(job.wait().await.unwrap(), 2);
 }

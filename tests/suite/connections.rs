@@ -115,6 +115,10 @@ async fn passwords_and_acl_users_work_and_are_never_printed() {
         let worker = app.work();
         say("in".into()).enqueue_in(Duration::from_millis(1)).await.unwrap();
         app.log.at_least(1).await;
+        let mut flow = jobs::Flow::new();
+        let first = flow.add(say("first".into()));
+        flow.add(say("second".into()).after(first));
+        flow.enqueue().await.unwrap().wait().await.unwrap();
         worker.stop().await;
         assert_eq!(app.client.stats().await.unwrap()[0].running, 0);
     }

@@ -18,6 +18,7 @@ on_both_stores!(App:
     a_batch_grows_and_calls_back_once,
     a_failed_batch_succeeds_after_a_retry,
     an_empty_flow_or_batch_ends_at_once,
+    a_batch_whose_callback_never_ran_has_not_succeeded,
 );
 
 #[job(queue = "vip")]
@@ -372,4 +373,13 @@ async fn a_flow_is_accepted_whole_or_not_at_all() {
     until!(app.stats().await.succeeded >= 602);
     let stats = app.stats().await;
     assert_eq!((stats.succeeded, stats.ready + stats.running + stats.waiting), (602, 0));
+}
+
+async fn a_batch_whose_callback_never_ran_has_not_succeeded(app: App) {
+    let mut batch = Batch::new();
+    batch.on_success(tally("success".into()));
+    let run = batch.enqueue().await.unwrap();
+    run.cancel().await.unwrap();
+    assert_eq!(run.wait().await.unwrap_err().kind(), ErrorKind::Cancelled);
+    audit(&app);
 }

@@ -13,6 +13,7 @@ on_both_stores!(App:
     a_wait_lets_the_steps_beside_it_end,
     a_cursor_resumes_after_a_deploy,
     misuse_is_named_and_not_retried,
+    a_step_that_was_cut_short_is_not_saved,
     a_long_journal_is_read_in_pages_and_removed,
 );
 
@@ -86,6 +87,12 @@ async fn misusing(ctx: &Context, how: String) -> anyhow::Result<()> {
                 Err::<(), _>(anyhow::Error::from(jobs::permanent("card declined")))
             })
             .await?
+        }
+        "then" => ctx.step("then", async || (ctx.then(say(how)), anyhow::Ok(())).1).await?,
+        "loop" => {
+            let mut cursor = ctx.cursor("loop", 0).await?;
+            ctx.then(say(how));
+            cursor.save(1).await?;
         }
         "type" => drop(ctx.signal::<u8>("type", HOUR).await?),
         _ => ctx.step(how, nothing).await?,
@@ -204,6 +211,8 @@ async fn misuse_is_named_and_not_retried(app: App) {
         ("repeat", "step `same`: this job has used that name already"),
         ("nest", "cannot sleep or wait for a signal within a step"),
         ("large", "step `large`: its value is 2097157 bytes, over the limit"),
+        ("then", "step `then`: a later run would skip this `ctx.then`"),
+        ("loop", "step `loop`: a later run would skip this `ctx.then`"),
         ("steer", "card declined"),
         ("type", "the signal is of another type"),
         ("a\nb", "step `a\\nb`"),
@@ -227,4 +236,26 @@ async fn a_long_journal_is_read_in_pages_and_removed(app: App) {
     if let Some(server) = &app.server {
         until!(server.run::<u8>("EXISTS jobs:{default.0}:journal jobs:{default.0}:inbox") == 0);
     }
+}
+
+#[job]
+async fn heeding(log: &Log, ctx: &Context) -> jobs::Result<bool> {
+    let body = async || {
+        log.say("body");
+        tokio::select! {
+            () = log.pass() => anyhow::Ok(true),
+            () = ctx.cancelled() => Ok(false),
+        }
+    };
+    ctx.step("whole", body).await
+}
+
+async fn a_step_that_was_cut_short_is_not_saved(app: App) {
+    let (job, _worker) = (heeding().enqueue().await.unwrap(), app.work());
+    app.log.at_least(1).await;
+    job.cancel().await.unwrap();
+    reaches(&job, State::Cancelled).await;
+    app.log.let_through(1);
+    job.retry().await.unwrap();
+    assert!(job.wait().await.unwrap());
 }

@@ -71,7 +71,8 @@ impl Flow {
     /// How long the flow stays on record once it has ended: unless set, a day if it succeeded and
     /// otherwise seven. Until then a failed flow can be resumed, and then its failed jobs go with it.
     ///
-    /// Each job that succeeds stays for as long after its own end, unless it has a `keep` of its own.
+    /// Each job that succeeds stays after its own end for its `keep`, or else for this long, or else
+    /// for an hour.
     pub fn keep(mut self, keep: Duration) -> Self {
         self.keep = Some(keep);
         self

@@ -7,6 +7,7 @@ use crate::backoff::reconnect_pause;
 use crate::call::{Addressed, Draft};
 use crate::client::RESEND_WITHIN;
 use crate::error::Unfinished;
+use crate::job::KEEP_RESULT;
 use crate::store::{
     ALL_MEMBERS, BATCH_BYTES, Fault, Role, SORT_STEPS, STAGE_EDGES, Stage, StagedNode, StoreResult,
     Terms, millis,
@@ -130,7 +131,7 @@ impl UnsentFlow {
             before.dedup_by_key(|(earlier, _)| *earlier);
             edges.extend(before.iter().map(|&(earlier, _)| (earlier, number)));
             if role == Role::Node && draft.spec.keep.is_none() {
-                draft.options.extras.keep.get_or_insert(terms.keep);
+                draft.options.extras.keep.get_or_insert(millis(keep.unwrap_or(KEEP_RESULT)));
             }
             let Addressed { partition: to, job, .. } = address(draft, &client, &id, role)?;
             let (after, regardless) = (before.len() as u32, links.regardless);

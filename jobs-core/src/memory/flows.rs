@@ -14,6 +14,7 @@ pub(super) struct Flow {
     pub(super) counts: FlowStatus,
     /// Unfinished ones.
     pub(super) callbacks: i32,
+    failed_callbacks: i32,
     dead_callbacks: i32,
     /// How the members have ended together.
     members: Option<State>,
@@ -26,6 +27,7 @@ pub(super) struct Flow {
 pub(super) struct Node {
     pub(super) to: Partition,
     pub(super) id: Uid,
+    pub(super) size: usize,
     pub(super) role: Role,
     pub(super) regardless: bool,
     pub(super) leads: bool,
@@ -45,6 +47,7 @@ impl Node {
         Self {
             to,
             id: job.id,
+            size: job.envelope.len(),
             role: Role::Member,
             regardless: false,
             leads: false,
@@ -117,17 +120,19 @@ impl Shard {
             ToFlow::Spread { node, open, failed, cause, from } => {
                 let edges = self.edges.range((id, node, from)..=(id, node, u32::MAX));
                 let after: Vec<_> = edges.take(self.allowance).map(|edge| edge.2).collect();
-                if let Some(last) = after.last().filter(|_| after.len() == self.allowance) {
-                    self.push(
-                        id,
-                        ToFlow::Spread { node, open, failed, cause: cause.clone(), from: last + 1 },
-                    );
-                }
+                let waiting = self.inbox.len();
                 for number in after {
-                    let node = self.node(id, number);
-                    (node.open, node.failed) = (node.open + open, node.failed + failed);
-                    self.judge(id, number, cause.clone());
+                    let later = self.node(id, number);
+                    (later.open, later.failed) = (later.open + open, later.failed + failed);
                     self.spend(0);
+                    self.judge(id, number, cause.clone());
+                    if self.allowance == 0 {
+                        return self.leave_rest(
+                            waiting,
+                            id,
+                            ToFlow::Spread { node, open, failed, cause, from: number + 1 },
+                        );
+                    }
                 }
             }
             ToFlow::Review => self.review(id),
@@ -160,8 +165,13 @@ impl Shard {
             from += 1;
         }
         if from < size {
-            self.inbox.insert(self.inbox.len() - waiting, (None, Message::ToFlow(id, rest(from))));
+            self.leave_rest(waiting, id, rest(from));
         }
+    }
+
+    /// Puts work behind what has been pushed since the inbox held `waiting` messages.
+    fn leave_rest(&mut self, waiting: usize, id: Uid, rest: ToFlow) {
+        self.inbox.insert(self.inbox.len() - waiting, (None, Message::ToFlow(id, rest)));
     }
 
     fn seat_of(&mut self, id: Uid, number: u32) -> (Partition, Seat) {
@@ -220,6 +230,7 @@ impl Shard {
         let flow = self.flow(id);
         if role == Role::Callback {
             flow.callbacks += i32::from(old.is_some()) - i32::from(state.is_some());
+            flow.failed_callbacks += i32::from(has_failed(state)) - i32::from(has_failed(old));
             flow.dead_callbacks += gained(State::Dead);
         } else {
             let FlowStatus { succeeded, dead, cancelled, .. } = &mut flow.counts;
@@ -251,9 +262,11 @@ impl Shard {
             return;
         }
         node.verdict = verdict;
+        let weight = if verdict == Verdict::Go { node.size } else { 0 };
+        self.spend(weight);
         let (reason, blamed) =
             if stopped { (Reason::Flow, None) } else { (Reason::Dependency, cause.clone()) };
-        self.send(&to, ToJob::Verdict { id: job, seat, verdict, reason, cause: blamed });
+        self.send(&to, ToJob::Verdict { id: job, seat, verdict, reason, cause: blamed, weight });
         if verdict == Verdict::Skip || old == Verdict::Skip {
             self.change(id, number, (verdict == Verdict::Skip).then_some(State::Cancelled), cause);
         }
@@ -267,7 +280,7 @@ impl Shard {
         let members =
             (!is_open).then_some(if all_succeeded { State::Succeeded } else { State::Dead });
         let state = (!is_open && flow.callbacks == 0).then_some(match () {
-            () if all_succeeded && flow.dead_callbacks == 0 => State::Succeeded,
+            () if all_succeeded && flow.failed_callbacks == 0 => State::Succeeded,
             () if !flow.stopped && (flow.counts.dead > 0 || flow.dead_callbacks > 0) => State::Dead,
             () => State::Cancelled,
         });

@@ -41,7 +41,7 @@ pub(super) enum Message {
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToJob {
     Admit(NewJob, Option<(Seat, Verdict)>),
-    Verdict { id: Uid, seat: Seat, verdict: Verdict, reason: Reason, cause: Cause },
+    Verdict { id: Uid, seat: Seat, verdict: Verdict, reason: Reason, cause: Cause, weight: usize },
     Cancel(Uid),
     Drop(Uid),
 }
@@ -65,6 +65,7 @@ impl Message {
                 job.envelope.len()
             }
             Self::ToFlow(_, ToFlow::Report { result: Some(result), .. }) => result.len(),
+            Self::ToJob(ToJob::Verdict { weight, .. }) => *weight,
             _ => 0,
         }
     }

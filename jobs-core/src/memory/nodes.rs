@@ -15,6 +15,7 @@ impl Shard {
 
     pub(super) fn tell_job(&mut self, message: ToJob) {
         match message {
+            ToJob::Admit(new, _) if self.jobs.contains_key(&new.id) => {}
             ToJob::Admit(new, None) => drop(self.admit(&new, false, None)),
             ToJob::Admit(new, Some((seat, verdict))) => self.seat(new, seat, verdict),
             ToJob::Verdict { id, verdict, reason, cause, .. } if self.jobs.contains_key(&id) => {

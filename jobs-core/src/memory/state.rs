@@ -5,8 +5,8 @@ use super::journal::Journal;
 use super::limits::Key;
 use super::mail::{Cause, Message, Seat, Verdict};
 use crate::store::{
-    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Letter, Limits, Losses, Millis, OnDead,
-    Partition, Reason, Uid,
+    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Letter, Limits, Losses, MAX_DELAY, Millis,
+    OnDead, Partition, Reason, Uid, millis,
 };
 use crate::{Failure, Progress, QueueSettings, QueueStats, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -299,7 +299,12 @@ impl Shard {
 
     pub(super) fn cancel(&mut self, id: Uid, reason: Reason) {
         self.job(id).reason = Some(reason);
-        self.finish(id, State::Cancelled, self.settings.cancelled_age);
+        let keep = if reason == Reason::Dependency {
+            millis(MAX_DELAY)
+        } else {
+            self.settings.cancelled_age
+        };
+        self.finish(id, State::Cancelled, keep);
     }
 
     pub(super) fn arm_expiry(&mut self, id: Uid) {

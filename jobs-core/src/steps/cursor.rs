@@ -1,6 +1,6 @@
 //! The place in a long loop.
 
-use super::{IN_STEP, Kind, decode};
+use super::{IN_STEP, Kind, LOST_FOLLOW_UP, decode, mistake};
 use crate::{Argument, Context, Result};
 use std::{fmt, ops::Deref};
 
@@ -9,6 +9,8 @@ pub struct Cursor<T> {
     context: Context,
     name: String,
     value: T,
+    /// How many follow-ups the job had before the loop.
+    follow_ups: usize,
 }
 
 impl Context {
@@ -35,7 +37,12 @@ impl Context {
         let saved = self.saved(&Kind::Cursor.entry(name)).await?;
         let value = saved.map_or(Ok(start), |saved| decode(name, &saved))?;
         turn.finish();
-        Ok(Cursor { context: self.clone(), name: name.into(), value })
+        Ok(Cursor {
+            context: self.clone(),
+            name: name.into(),
+            value,
+            follow_ups: self.count_follow_ups(),
+        })
     }
 }
 
@@ -46,11 +53,14 @@ impl<T: Argument> Cursor<T> {
     /// attempt used.
     pub async fn save(&mut self, value: T) -> Result {
         let Self { context, name, .. } = &*self;
+        if context.count_follow_ups() > self.follow_ups {
+            return Err(mistake(name, LOST_FOLLOW_UP));
+        }
         let (turn, encoded) = (context.resume(None), context.encode(name, &value)?);
         context.put(Kind::Cursor.entry(name), encoded, true, None).await?;
         if context.workplace().quiet.is_cancelled()
             && !context.is_blocking()
-            && IN_STEP.try_get().is_err()
+            && IN_STEP.try_with(|_| ()).is_err()
         {
             return Err(turn.suspend(0, None).await);
         }

@@ -1,7 +1,7 @@
 //! A member of a batch adds more.
 
 use super::{Kind, decode, mistake};
-use crate::store::{BATCH_BYTES, Joins, Role, SORT_STEPS};
+use crate::store::{BATCH_BYTES, Errand, Joins, Role, SORT_STEPS};
 use crate::{Call, Context, Job, Result, flow};
 
 /// Saved in place of a count once all the calls have been added.
@@ -31,7 +31,9 @@ impl Context {
         let (turn, entry) = (self.begin(name)?, Kind::Added.entry(name));
         let batch =
             self.batch().ok_or_else(|| mistake(name, "this job is not a member of a batch"))?;
-        let mut added = self.saved(&entry).await?.map_or(Ok(0), |saved| decode(name, &saved))?;
+        // This very run may have added some, in a call that failed or was dropped.
+        let saved = self.persist(Errand::Get(entry.clone())).await?.entries.pop();
+        let mut added = saved.map_or(Ok(0), |(_, saved)| decode(name, &saved))?;
         let mut calls = calls.into_iter().skip(added);
         while added != ALL {
             let (mut jobs, mut bytes) = (Vec::new(), 0);

@@ -11,11 +11,19 @@ pub(crate) use journal::Journal;
 
 use crate::error::BoxError;
 use crate::text::Printable;
-use crate::{Argument, Context, Error, Result, codec, permanent};
+use crate::{Argument, Context, Error, ErrorKind, Result, codec, permanent};
+use std::cell::Cell;
 
 tokio::task_local! {
-    /// Set within the body of a step.
-    static IN_STEP: ();
+    /// Set within the body of a step, to whether that has asked for a follow-up.
+    static IN_STEP: Cell<bool>;
+}
+
+const LOST_FOLLOW_UP: &str = "a later run would skip this `ctx.then`, and lose its job: call it \
+    after the steps, or use `.enqueue()` here";
+
+pub(crate) fn note_follow_up() {
+    IN_STEP.try_with(|asked| asked.set(true)).ok();
 }
 
 /// What an entry of the journal is. Its letter comes before the name that the handler gave, so a
@@ -83,11 +91,19 @@ impl Context {
         let value = match self.saved(&entry).await? {
             Some(saved) => decode(name, &saved)?,
             None => {
-                let value =
-                    IN_STEP.scope((), async { body().await }).await.map_err(Error::other)?;
+                let watched =
+                    async { (body().await.map_err(Error::other), IN_STEP.with(Cell::get)) };
+                let (value, follows_up) = IN_STEP.scope(Cell::new(false), watched).await;
+                let value = value?;
+                if follows_up {
+                    return Err(mistake(name, LOST_FOLLOW_UP));
+                } else if self.heeded() {
+                    // A body that saw the signal to stop may return `Ok` with its work half done.
+                    return Err(Error::new(ErrorKind::Cancelled, "the step was cut short"));
+                }
                 let encoded = self.encode(name, &value)?;
-                self.put(entry, encoded, false, None).await?;
-                value
+                let earlier = self.put(entry, encoded, false, None).await?;
+                earlier.map_or(Ok(value), |earlier| decode(name, &earlier))?
             }
         };
         turn.finish();

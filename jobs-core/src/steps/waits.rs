@@ -99,7 +99,7 @@ impl Context {
                 name,
                 "a plain `fn` cannot be suspended: make the job an `async fn`",
             ));
-        } else if IN_STEP.try_get().is_ok() {
+        } else if IN_STEP.try_with(|_| ()).is_ok() {
             return Err(mistake(
                 name,
                 "a job cannot sleep or wait for a signal within a step: do it before or after",

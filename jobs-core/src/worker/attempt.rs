@@ -9,13 +9,15 @@ use crate::flow::fetch_inputs;
 use crate::handle::FLOW_GONE;
 use crate::handler::{Entrance, Failed, Finished, Work};
 use crate::shelf::Need;
-use crate::store::Outcome;
+use crate::store::{Outcome, millis};
 use crate::{Client, Context};
 use futures_util::{FutureExt, future::BoxFuture};
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{any::Any, time::Duration};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, Span, info_span};
+
+const INPUTS_PATIENCE: Duration = Duration::from_mins(1);
 
 /// How a run of a handler ended.
 #[derive(Clone)]
@@ -107,6 +109,8 @@ async fn inputs(
     tokio::select! {
         fetched = shared.report.persist(|| fetch_inputs(&**shared.client.store(), extras)) => Ok(fetched),
         _ = run.stopped() => Err(Outcome::HandBack),
+        // Its flow's home is out of reach, which is no reason to keep a slot.
+        () = tokio::time::sleep(INPUTS_PATIENCE) => Err(Outcome::Snooze { delay: millis(INPUTS_PATIENCE), whole_key: false }),
     }
 }
 

@@ -34,6 +34,10 @@ pub(super) async fn run(
         decoded().all(|attempt| attempt.extras.headers.get(name) == Some(value))
     });
     context.set_headers(headers);
+    let flow = decoded()
+        .map(|attempt| attempt.extras.flow.clone())
+        .reduce(|a, b| a.filter(|a| Some(a) == b.as_ref()));
+    context.set_flow(flow.flatten(), false);
 
     let (count, each) = (calls.len(), Outcomes::default());
     let mut ending = Ending::Dropped;
@@ -42,6 +46,11 @@ pub(super) async fn run(
         let work = (bulk.start)(calls, context.clone(), each.clone());
         ending =
             attempt::execute(shared, work, context, timeout.map(|limit| started + limit)).await;
+    }
+    if !context.take_follow_ups().is_empty() {
+        let message =
+            "`ctx.then` belongs to one job, and a `bulk` handler runs many: use `.enqueue()`";
+        ending = Ending::Returned(Err(Failed::new(message.into(), Some(Steer::Permanent))));
     }
     let mut each = each.take().filter(|_| matches!(ending, Ending::Returned(Ok(_))));
     if let Some(returned) = each.take_if(|each| each.len() != count).map(|each| each.len()) {

@@ -104,7 +104,7 @@ impl Dispatcher {
 
         let shared = self.shared.clone();
         let mut floor = shared.floor.lock();
-        floor.close_bundles(now);
+        floor.tend_bundles(shared.concurrency, now);
         let stale_at =
             |floor: &Floor| floor.ahead_since(shared.concurrency).map(|at| at + PATIENCE);
         if stale_at(&floor).is_some_and(|stale| now >= stale) {
@@ -112,7 +112,9 @@ impl Dispatcher {
             // All go back together, or a claim that is on its way would overtake them.
             if self.asked() == 0 {
                 floor.hand_back(shared.concurrency);
-                self.sources.iter_mut().for_each(|source| source.poked = true);
+                self.sources
+                    .iter_mut()
+                    .for_each(|source| (source.poked, source.gathers) = (true, false));
             }
         }
         self.share_out(&mut floor, now);
@@ -156,7 +158,9 @@ impl Dispatcher {
                 level.map(|level| ((level - source.promised()) * source.weight).ceil() as usize);
             let share = owed.map_or(room, |owed| owed.min(room));
             // An open bundle has its slot already.
-            let fills = source.gathers && !self.quiet && source.flights().count() == 0;
+            let all_seated = floor.load() <= self.shared.concurrency;
+            let fills =
+                source.gathers && all_seated && !self.quiet && source.flights().count() == 0;
             let unfilled = if fills { floor.gathering.room_at(post) } else { 0 };
             room -= self.send(post, floor, share + unfilled, ahead).min(share);
             if self.strict && self.sources[post].competes(now) {

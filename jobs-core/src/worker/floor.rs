@@ -34,6 +34,8 @@ pub(super) struct Task {
     pub(super) suspect: bool,
     /// Since when it has only needed a slot.
     pub(super) since: Instant,
+    /// It is a bundle for which a slot is kept.
+    pub(super) has_slot: bool,
     /// For a `bulk` handler: the other jobs of its bundle.
     pub(super) companions: Vec<Task>,
 }
@@ -41,10 +43,6 @@ pub(super) struct Task {
 impl Task {
     pub(super) fn jobs(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.companions)
-    }
-
-    fn is_bundle(&self) -> bool {
-        self.context.spec().bulk.is_some()
     }
 }
 
@@ -87,12 +85,12 @@ impl Floor {
 
     /// Jobs and bundles that are running or about to.
     pub(super) fn load(&self) -> usize {
-        self.occupied() + self.backlog.len()
+        self.running.len() + self.gathering.len() + self.backlog.len()
     }
 
     /// Slots that are in use, or kept for a bundle.
     fn occupied(&self) -> usize {
-        self.running.len() + self.gathering.len()
+        self.running.len() + self.gathering.slots()
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = (&Context, &Claim)> {
@@ -105,7 +103,7 @@ impl Floor {
     }
 
     pub(super) fn accept(&mut self, task: Task) {
-        if task.is_bundle() && !task.suspect {
+        if task.context.spec().bulk.is_some() && !task.suspect {
             self.per_handler[task.handler] +=
                 usize::from(self.gathering.room(task.handler, task.claim.post) == 0);
             let (now, spec) = (task.since, task.context.spec());
@@ -122,24 +120,29 @@ impl Floor {
         let place = self
             .backlog
             .iter()
-            .rposition(|other| urgency(other) <= urgency(&task) || other.is_bundle());
+            .rposition(|other| urgency(other) <= urgency(&task) || other.has_slot);
         self.backlog.insert(place.map_or(0, |place| place + 1), task);
     }
 
-    /// Puts a bundle before the single jobs, which must not take the slot that was kept for it.
+    /// A bundle for which a slot was kept goes first.
     fn seat(&mut self, bundle: Task, now: Instant) {
-        let place = self.backlog.iter().take_while(|other| other.is_bundle()).count();
-        self.backlog.insert(place, Task { since: now, ..bundle });
+        match bundle.has_slot {
+            true => {
+                let place = self.backlog.iter().take_while(|other| other.has_slot).count();
+                self.backlog.insert(place, Task { since: now, ..bundle });
+            }
+            false => self.backlog.push_back(bundle),
+        }
     }
 
-    pub(super) fn close_bundles(&mut self, now: Instant) {
+    pub(super) fn tend_bundles(&mut self, concurrency: usize, now: Instant) {
+        self.gathering.give_slots(concurrency.saturating_sub(self.occupied() + self.backlog.len()));
         self.gathering.close(now).into_iter().for_each(|bundle| self.seat(bundle, now));
     }
 
-    /// How many slots the first of the backlog may take.
+    /// How many of the backlog can start.
     fn free(&self, concurrency: usize) -> usize {
-        let for_bundle = self.backlog.front().is_some_and(Task::is_bundle);
-        concurrency.saturating_sub(if for_bundle { self.running.len() } else { self.occupied() })
+        concurrency.saturating_sub(self.occupied())
     }
 
     /// How many more runners the backlog needs. The caller starts them.
@@ -183,7 +186,12 @@ impl Floor {
             (true, false) => {
                 self.record(task.claim, task.context.id().uid, Some(Outcome::HandBack));
                 let first = task.companions.remove(0);
-                Some(Task { since: task.since, companions: task.companions, ..first })
+                Some(Task {
+                    since: task.since,
+                    has_slot: task.has_slot,
+                    companions: task.companions,
+                    ..first
+                })
             }
         };
         gone.into_iter()

@@ -1,6 +1,8 @@
-//! Gathers the jobs of a `bulk` handler into bundles. A bundle takes one slot, from its first job on.
+//! Gathers the jobs of a `bulk` handler into bundles. A bundle takes one slot, from its first job on
+//! if one is free. Until it has one, it is like any job that was claimed ahead.
 
 use super::floor::Task;
+use super::pace::PATIENCE;
 use crate::job::Spec;
 use std::collections::BTreeMap;
 use tokio::time::Instant;
@@ -19,7 +21,30 @@ struct Open {
     bytes: usize,
 }
 
+impl Open {
+    fn closes(&self) -> Instant {
+        if self.bundle.has_slot {
+            self.closes
+        } else {
+            self.closes.min(self.bundle.since + PATIENCE)
+        }
+    }
+}
+
 impl Gathering {
+    pub(super) fn slots(&self) -> usize {
+        self.0.values().filter(|open| open.bundle.has_slot).count()
+    }
+
+    /// Gives up to `free` slots to the bundles that have none.
+    pub(super) fn give_slots(&mut self, free: usize) {
+        self.0
+            .values_mut()
+            .filter(|open| !open.bundle.has_slot)
+            .take(free)
+            .for_each(|open| open.bundle.has_slot = true);
+    }
+
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
@@ -29,13 +54,17 @@ impl Gathering {
         self.0.get(&(handler, post)).map_or(0, |open| open.room)
     }
 
-    /// How many more jobs all the open bundles of this partition take.
+    /// How many more jobs the open bundles of this partition take, of those that have slots.
     pub(super) fn room_at(&self, post: usize) -> usize {
-        self.0.iter().filter(|((_, at), _)| *at == post).map(|(_, open)| open.room).sum()
+        self.0
+            .iter()
+            .filter(|((_, at), open)| *at == post && open.bundle.has_slot)
+            .map(|(_, open)| open.room)
+            .sum()
     }
 
     pub(super) fn next_closing(&self) -> Option<Instant> {
-        self.0.values().map(|open| open.closes).min()
+        self.0.values().map(Open::closes).min()
     }
 
     /// Returns the job's bundle if that is now full.
@@ -63,7 +92,7 @@ impl Gathering {
 
     /// Takes the bundles that have lingered until `now`.
     pub(super) fn close(&mut self, now: Instant) -> Vec<Task> {
-        self.0.extract_if(.., |_, open| open.closes <= now).map(|(_, open)| open.bundle).collect()
+        self.0.extract_if(.., |_, open| open.closes() <= now).map(|(_, open)| open.bundle).collect()
     }
 
     /// Replaces each bundle with what `filter` leaves of it.

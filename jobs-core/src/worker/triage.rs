@@ -36,6 +36,7 @@ pub(super) fn admit(
                 handler,
                 suspect,
                 since,
+                has_slot: false,
                 companions: Vec::new(),
             });
             Some(spec)

@@ -7,15 +7,12 @@ use crate::call::Addressed;
 use crate::codec::Extras;
 use crate::context::Stop;
 use crate::handler::Failed;
-use crate::job::Spec;
+use crate::job::{KEEP_RESULT, Spec};
 use crate::steer::Steer;
 use crate::store::{BATCH_BYTES, BATCH_JOBS, MAX_DELAY, Outcome, Success, millis, system_time};
 use crate::{Context, Error, ErrorKind, Result};
 use std::{panic::catch_unwind, time::Duration};
 use tokio::time::Instant;
-
-/// How long the success of a job that returns a value stays on record, unless it has `keep`.
-const KEEP_RESULT: Duration = Duration::from_hours(1);
 
 pub(super) struct Attempt<'a> {
     pub(super) shared: &'a Shared,

@@ -14,6 +14,16 @@ pub enum Event {
     StartedEarly,
     Failed,
     Finished,
+    /// A flow was accepted, or one of its jobs ran.
+    FlowStarted,
+    FlowRight,
+    FlowWrong,
+}
+
+impl Event {
+    pub fn is_of_flow(self) -> bool {
+        matches!(self, Self::FlowStarted | Self::FlowRight | Self::FlowWrong)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +55,9 @@ pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
     let bytes = fs::read(path)?;
     let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
     let entry = |&[event, job, attempt, at]: &[u64; 4]| {
-        let event = [Accepted, Started, StartedEarly, Failed, Finished][event as usize];
+        let event =
+            [Accepted, Started, StartedEarly, Failed, Finished, FlowStarted, FlowRight, FlowWrong]
+                [event as usize];
         Entry { event, job, attempt, at }
     };
     Ok(words.as_chunks().0.iter().map(entry).collect())

@@ -1,6 +1,7 @@
 //! Runs producers and workers under random faults, and checks the guarantees against a ledger that
 //! is kept outside Redis.
 
+mod flows;
 mod ledger;
 mod limits;
 mod roles;
@@ -44,6 +45,8 @@ enum Sabotage {
     Recovery,
     /// A key's concurrency is ignored
     Limits,
+    /// A job of a flow starts as soon as any before it has ended
+    Dependencies,
 }
 
 #[tokio::main(flavor = "current_thread")]

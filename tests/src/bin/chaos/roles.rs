@@ -120,6 +120,7 @@ pub async fn play(role: &str) -> anyhow::Result<()> {
         }
         "recovery" => &[("put_back(job)", "")],
         "limits" => &[("(rule.concurrency or UNLIMITED)", "UNLIMITED")],
+        "dependencies" => &[("node.open == 0 and 'go'", "'go'")],
         _ => &[],
     };
     let url = env::var("CHAOS_URL")?;
@@ -141,6 +142,8 @@ async fn produce(ledger: &Ledger, first: u64, rate: u64) -> anyhow::Result<()> {
         let call = chore(job, rig::micros() + delay.as_micros() as u64).delay(delay);
         call.priority(Priority::ALL[(job % 7 % 4) as usize])
     };
+    // Apart from the producer's own, whose size says how many jobs it has had accepted.
+    let flows = Ledger::create(env::var("CHAOS_FLOWS")?.as_ref())?;
     let mut ticks = interval(Duration::from_secs(1) * BLOCK as u32 / 8 / rate as u32);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for block in (first..).step_by(BLOCK as usize) {
@@ -156,6 +159,7 @@ async fn produce(ledger: &Ledger, first: u64, rate: u64) -> anyhow::Result<()> {
             handle.cancel().await.ok();
         }
         send(ledger, block + 87..block + 90, debounced).await?;
+        crate::flows::send(&flows, block / BLOCK).await?;
         for start in (block + 90..block + BLOCK).step_by(45) {
             ticks.tick().await;
             send(ledger, start..(start + 45).min(block + BLOCK), chore).await?;

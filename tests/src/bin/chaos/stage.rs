@@ -4,9 +4,9 @@ use crate::ledger::{self, ENTRY_BYTES, Entry};
 use crate::roles::{
     BLOCK, LEASE, TICK, TICK_MILLIS, chore, debounced, fleeting, limited, ordered, unique,
 };
-use crate::{Options, Sabotage};
+use crate::{Options, Sabotage, flows};
 use anyhow::Context;
-use jobs::{Client, JobId, QueueStats, State};
+use jobs::{Client, FlowId, JobId, QueueStats, State};
 use jobs_core::store::{Partition, Uid};
 use rig::{Process, Proxy, Server, Trap};
 use std::time::{Duration, UNIX_EPOCH};
@@ -84,12 +84,15 @@ impl Strike {
 
 /// All that the verdict is drawn from.
 pub struct Evidence {
-    /// One for each life of a process.
+    /// One for each life of a process, and last the producers' for flows.
     pub ledgers: Vec<Vec<Entry>>,
     pub strikes: Vec<Strike>,
     /// The jobs that Redis still has.
     pub left: Vec<(u64, State)>,
     pub stats: Vec<QueueStats>,
+    /// Those of the queues that flows use.
+    pub flow_stats: Vec<QueueStats>,
+    pub unended_flows: u64,
 }
 
 struct Actor {
@@ -132,6 +135,7 @@ impl Stage {
                 Some(Sabotage::Fencing) => "fencing",
                 Some(Sabotage::Recovery) => "recovery",
                 Some(Sabotage::Limits) => "limits",
+                Some(Sabotage::Dependencies) => "dependencies",
                 None => "",
             },
         };
@@ -157,6 +161,7 @@ impl Stage {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .env("CHAOS_ROLE", role)
+            .env("CHAOS_FLOWS", self.directory.path().join("flows"))
             .env("CHAOS_URL", proxy.url())
             .env("CHAOS_LEDGER", self.ledger(life));
         command
@@ -228,13 +233,13 @@ impl Stage {
         let count = |command: &str, queue: &str, key: &str| {
             self.server.run::<u64>(&format!("{command} jobs:{{{queue}.0}}:{key}"))
         };
-        let ended = [("default", "dead"), ("default", "finished"), ("follow-ups", "dead")];
-        let ended = ended.iter().map(|(queue, key)| count("ZCARD", queue, key)).sum();
-        // In the order that a follow-up travels, so that it cannot slip between the counts.
-        let (parents, mail) =
-            (count("HLEN", "default", "bodies"), count("ZCARD", "default", "outbox"));
-        let all = parents + mail + count("HLEN", "follow-ups", "bodies");
-        all.saturating_sub(ended)
+        let of_queue = |queue: &&str| {
+            let ended = count("ZCARD", queue, "dead") + count("ZCARD", queue, "finished");
+            let mail = count("ZCARD", queue, "outbox") + count("LLEN", queue, "inbox");
+            count("HLEN", queue, "bodies").saturating_sub(ended) + mail
+        };
+        // Twice over, so that a letter cannot slip between the counts.
+        [["default", "follow-ups"], flows::QUEUES].concat().repeat(2).iter().map(of_queue).sum()
     }
 
     pub async fn close(mut self) -> anyhow::Result<Evidence> {
@@ -242,7 +247,17 @@ impl Stage {
             actor.process.terminate();
             actor.process.exit().await;
         }
-        let (mut left, stats) = (Vec::new(), self.client.stats().await?);
+        let (mut left, mut stats, mut unended_flows) = (Vec::new(), self.client.stats().await?, 0);
+        let flow_stats =
+            stats.extract_if(.., |queue| flows::QUEUES.contains(&&*queue.name)).collect();
+        for queue in flows::QUEUES {
+            let fields =
+                self.server.run::<Vec<Vec<u8>>>(&format!("HKEYS jobs:{{{queue}.0}}:flows"));
+            for uid in fields.iter().filter_map(|field| field[..].try_into().ok()) {
+                let flow = self.client.flow(FlowId::new(Partition::of(queue)?, Uid(uid)));
+                unended_flows += u64::from(flow.status().await?.state == State::Running);
+            }
+        }
         for QueueStats { name, .. } in &stats {
             for uid in self.server.run::<Vec<Vec<u8>>>(&format!("HKEYS jobs:{{{name}.0}}:bodies")) {
                 left.push(
@@ -251,12 +266,17 @@ impl Stage {
                 );
             }
         }
-        let ledgers = (0..self.lives.len()).map(|life| ledger::read(&self.ledger(life)));
+        let paths = (0..self.lives.len())
+            .map(|life| self.ledger(life))
+            .chain([self.directory.path().join("flows")]);
+        let ledgers = paths.map(|path| ledger::read(&path));
         Ok(Evidence {
             ledgers: ledgers.collect::<Result<_, _>>()?,
             strikes: self.strikes,
             left,
             stats,
+            flow_stats,
+            unended_flows,
         })
     }
 

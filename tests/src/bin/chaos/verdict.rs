@@ -21,13 +21,19 @@ pub struct Verdict {
     exceeded: u64,
     /// Outcomes that Redis counted, beyond or short of one for each that the ledger knows.
     miscounted: u64,
+    flows: u64,
+    /// Flows that did not end, wrong or missing answers, and jobs that succeeded twice or never.
+    misflowed: u64,
     repeats: BTreeMap<Option<Fault>, u64>,
 }
 
 pub fn judge(evidence: &Evidence) -> Verdict {
     let mut by_job = HashMap::<u64, Vec<(usize, Entry)>>::new();
     for (life, ledger) in evidence.ledgers.iter().enumerate() {
-        ledger.iter().for_each(|entry| by_job.entry(entry.job).or_default().push((life, *entry)));
+        ledger
+            .iter()
+            .filter(|entry| !entry.event.is_of_flow())
+            .for_each(|entry| by_job.entry(entry.job).or_default().push((life, *entry)));
     }
     let left: HashMap<_, _> = evidence.left.iter().copied().collect();
     let dead = left.values().filter(|state| **state == State::Dead).count() as u64;
@@ -39,6 +45,9 @@ pub fn judge(evidence: &Evidence) -> Verdict {
         .filter(|(job, state)| !matches!(state, State::Dead | State::Cancelled) && **job < TICK)
         .count() as u64;
     let mut verdict = Verdict { faults, dead, cancelled, stuck, ..Verdict::default() };
+    (verdict.flows, verdict.misflowed) =
+        crate::flows::judge(evidence.ledgers.iter().flatten(), &evidence.flow_stats);
+    verdict.misflowed += evidence.unended_flows;
     let (mut succeeded, mut failed) = (0, 0);
 
     by_job.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| entry.at));
@@ -106,7 +115,13 @@ impl Verdict {
     }
 
     pub fn holds(&self) -> bool {
-        self.lost + self.early + self.stuck + self.exceeded + self.miscounted + self.unexplained()
+        self.lost
+            + self.early
+            + self.stuck
+            + self.exceeded
+            + self.miscounted
+            + self.misflowed
+            + self.unexplained()
             == 0
     }
 }
@@ -124,6 +139,8 @@ impl fmt::Display for Verdict {
             ("stuck", self.stuck),
             ("exceeded", self.exceeded),
             ("miscounted", self.miscounted),
+            ("flows", self.flows),
+            ("misflowed", self.misflowed),
             ("repeated", self.repeats.values().sum()),
             ("unexplained", self.unexplained()),
         ];

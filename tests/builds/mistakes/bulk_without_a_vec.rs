@@ -1,0 +1,6 @@
+#[jobs::job(bulk = 100)]
+async fn insert(row: String) {
+    drop(row);
+}
+
+fn main() {}

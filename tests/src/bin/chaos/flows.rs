@@ -1,0 +1,129 @@
+//! The flows and batches of a chaos run, and what must be true of them afterwards.
+
+use crate::ledger::{Entry, Event, Ledger};
+use crate::roles::BACKOFF;
+use jobs::{Batch, Context, ErrorKind, Flow, QueueStats, job};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+use tokio::time::sleep;
+
+pub const QUEUES: [&str; 2] = ["flows-a", "flows-b"];
+
+const PARTS: u64 = 4;
+const MEMBERS: u64 = 5;
+
+/// What a flow's number makes it.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// Parts fan in to a sum, which is checked.
+    Sum,
+    /// The same, but a part dies, and only the clean-up runs.
+    Doomed,
+    /// One member takes steps and adds more, and two callbacks check the counts.
+    Batch,
+}
+
+impl Shape {
+    fn of(flow: u64) -> Self {
+        [Self::Sum, Self::Batch, Self::Sum, Self::Batch, Self::Doomed][(flow % 5) as usize]
+    }
+
+    /// How many of its jobs succeed, and how many of those give an answer.
+    fn expected(self) -> (u64, usize) {
+        match self {
+            Self::Sum => (PARTS + 2, 1),
+            Self::Doomed => (PARTS, 1),
+            Self::Batch => (MEMBERS + 3, 2),
+        }
+    }
+}
+
+#[job(queue = "flows-a", also_queues = ["flows-b"], backoff = |_| BACKOFF)]
+async fn part(ledger: &Ledger, ctx: &Context, flow: u64, n: u64) -> jobs::Result<u64> {
+    ledger.note(Event::FlowStarted, flow, 0);
+    sleep(Duration::from_millis(50 * n)).await;
+    match (n, ctx.attempt()) {
+        (0, _) if Shape::of(flow) == Shape::Doomed => Err(jobs::permanent("as planned")),
+        (1, 1) => Err(jobs::Error::other("as planned")),
+        _ => Ok(flow + n),
+    }
+}
+
+#[job(queue = "flows-b")]
+async fn sum(parts: Vec<u64>) -> u64 {
+    parts.iter().sum()
+}
+
+fn answer(ledger: &Ledger, flow: u64, which: u32, is_right: bool) {
+    ledger.note(if is_right { Event::FlowRight } else { Event::FlowWrong }, flow, which);
+}
+
+#[job(queue = "flows-a")]
+async fn check(ledger: &Ledger, flow: u64, sum: Option<u64>) {
+    let expected = (Shape::of(flow) == Shape::Sum).then(|| (0..PARTS).map(|n| flow + n).sum());
+    answer(ledger, flow, 0, sum == expected);
+}
+
+#[job(queue = "flows-b")]
+async fn founder(ledger: &Ledger, ctx: &Context, flow: u64) -> anyhow::Result<()> {
+    ledger.note(Event::FlowStarted, flow, 0);
+    let first = ctx.step("first", async || anyhow::Ok(rig::micros())).await?;
+    ctx.add_to_batch("members", (0..MEMBERS).map(|n| part(flow, n).queue(QUEUES[n as usize % 2])))
+        .await?;
+    ctx.sleep("nap", Duration::from_millis(100)).await?;
+    if rig::micros() < first + 100_000 {
+        answer(ledger, flow, 0, false);
+    }
+    Ok(())
+}
+
+#[job(queue = "flows-a")]
+async fn callback(ledger: &Ledger, ctx: &Context, flow: u64, which: u32) -> anyhow::Result<()> {
+    let batch = ctx.flow().ok_or_else(|| anyhow::anyhow!("a callback has a batch"))?;
+    let Ok(status) = batch.status().await else { return Err(jobs::snooze(BACKOFF).into()) };
+    answer(ledger, flow, which, (status.total, status.succeeded) == (MEMBERS + 1, MEMBERS + 1));
+    Ok(())
+}
+
+/// Sends a flow until it is confirmed.
+pub async fn send(ledger: &Ledger, number: u64) -> anyhow::Result<()> {
+    let sent = if Shape::of(number) == Shape::Batch {
+        let mut batch = Batch::new();
+        batch.add(founder(number)).on_success(callback(number, 0)).on_complete(callback(number, 1));
+        batch.enqueue().await
+    } else {
+        let mut flow = Flow::new();
+        let parts: Vec<_> =
+            (0..PARTS).map(|n| flow.add(part(number, n).queue(QUEUES[n as usize % 2]))).collect();
+        let sum = flow.add(sum::with(parts));
+        flow.add(check::with(number, sum.optional()).regardless());
+        flow.enqueue().await
+    };
+    let mut sent = sent.map(drop);
+    while let Err(error) = sent {
+        anyhow::ensure!(error.kind() == ErrorKind::Unavailable, error);
+        sent = error.resend().await.map(drop);
+    }
+    ledger.note(Event::FlowStarted, number, 0);
+    Ok(())
+}
+
+/// How many flows there were, and how many things are wrong with them: answers that are wrong or
+/// missing, and successes beyond or short of one for each job.
+pub fn judge<'a>(entries: impl Iterator<Item = &'a Entry>, stats: &[QueueStats]) -> (u64, u64) {
+    let (mut answers, mut wrong) = (BTreeMap::<_, BTreeSet<_>>::new(), 0);
+    for entry in entries.filter(|entry| entry.event.is_of_flow()) {
+        answers
+            .entry(entry.job)
+            .or_default()
+            .extend((entry.event == Event::FlowRight).then_some(entry.attempt));
+        wrong += u64::from(entry.event == Event::FlowWrong);
+    }
+    let missing = answers
+        .iter()
+        .filter(|(flow, given)| given.len() != Shape::of(**flow).expected().1)
+        .count() as u64;
+    let expected: u64 = answers.keys().map(|flow| Shape::of(*flow).expected().0).sum();
+    let succeeded: u64 = stats.iter().map(|queue| queue.succeeded).sum();
+    (answers.len() as u64, wrong + missing + succeeded.abs_diff(expected))
+}
