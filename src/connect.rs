@@ -24,7 +24,19 @@ pub async fn connect_env() -> Result<Client> {
 /// |---|---|
 /// | `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]` | Redis or Valkey, 6.2 or later |
 /// | `redis+unix:///PATH` | the same, through a Unix socket |
+/// | `redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT],…/NAME[/DATABASE]` | the primary that these sentinels call `NAME` |
+/// | `redis+cluster://[[USER]:PASSWORD@]HOST[:PORT],…` | the cluster of these nodes |
+/// | `rediss://…`, `rediss+sentinel://…`, `rediss+cluster://…` | the same, over TLS |
 /// | `memory://` | a new, empty store in this process |
+///
+/// These options go after a `?`, joined by `&`. Files are read again for each new connection.
+///
+/// | option | is |
+/// |---|---|
+/// | `cacert=PATH` | a private CA in PEM, to trust in place of the system's roots |
+/// | `cert=PATH`, `key=PATH` | a client certificate and its key, in PEM |
+/// | `password_file=PATH` | a file that has the password |
+/// | `sentinel_username=…`, `sentinel_password=…` | for sentinels that want their own |
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> jobs::Result {
@@ -38,6 +50,8 @@ pub struct Connect {
     namespace: String,
     replicas: u32,
     log: bool,
+    #[cfg(feature = "redis")]
+    credentials: Option<jobs_redis::Credentials>,
     options: ClientOptions,
 }
 
@@ -55,6 +69,8 @@ impl Connect {
             namespace: variable("JOBS_NAMESPACE").unwrap_or_else(|| "jobs".into()),
             replicas: 0,
             log: false,
+            #[cfg(feature = "redis")]
+            credentials: None,
             options: ClientOptions::default(),
         }
     }
@@ -98,6 +114,26 @@ impl Connect {
         self
     }
 
+    /// Asks `fetch` for a user name and a password whenever a connection is made, for those that rotate,
+    /// such as a cloud's tokens. It should keep what it has fetched for as long as that is good.
+    ///
+    /// ```
+    /// # async fn token() -> anyhow::Result<String> { Ok(String::new()) }
+    /// let connect = jobs::Connect::from_env().credentials(async || anyhow::Ok(("jobs".into(), token().await?)));
+    /// ```
+    #[cfg(feature = "redis")]
+    pub fn credentials<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(String, String), E>> + Send + 'static,
+        E: Into<jobs_core::internal::BoxError>,
+    {
+        self.credentials = Some(Arc::new(move || {
+            let fetched = fetch();
+            Box::pin(async { fetched.await.map_err(Into::into) })
+        }));
+        self
+    }
+
     /// Connects, and makes the client the one that `.enqueue()` uses.
     pub async fn connect(self) -> Result<Client> {
         let client = Client::new(self.open().await?, self.options);
@@ -129,6 +165,7 @@ impl Connect {
         let options = RedisOptions {
             namespace: self.namespace.clone(),
             durability,
+            credentials: self.credentials.clone(),
             ..RedisOptions::default()
         };
         Ok(Arc::new(RedisStore::connect(&self.url, options).await?))

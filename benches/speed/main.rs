@@ -5,6 +5,7 @@
 mod flow;
 mod graphs;
 mod latency;
+mod shards;
 mod throughput;
 
 use jobs::{Client, Worker};
@@ -27,11 +28,15 @@ impl Bench {
         Worker::new(self.client.clone()).queue("default")
     }
 
-    /// The processor time that Redis has used.
     fn redis_time(&self) -> Duration {
-        let seconds = |field| self.server.info::<f64>(field).expect("INFO has it");
-        Duration::from_secs_f64(seconds("used_cpu_sys") + seconds("used_cpu_user"))
+        redis_time(&self.server)
     }
+}
+
+/// The processor time that a server has used.
+fn redis_time(server: &Server) -> Duration {
+    let seconds = |field| server.info::<f64>(field).expect("INFO has it");
+    Duration::from_secs_f64(seconds("used_cpu_sys") + seconds("used_cpu_user"))
 }
 
 /// Runs a worker for as long as `work` takes.
@@ -73,6 +78,9 @@ async fn main() -> anyhow::Result<()> {
         }
         if "graphs".contains(&filter) {
             graphs::run(&bench).await?;
+        }
+        if "shards".contains(&filter) {
+            shards::run(&bench).await?;
         }
         if "latency".contains(&filter) {
             latency::run(&bench).await?;

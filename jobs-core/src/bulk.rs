@@ -26,7 +26,7 @@ pub async fn enqueue_all<J: Job>(
     let mut calls = calls.into_iter().fuse();
     let mut handles = Vec::new();
     loop {
-        let mut chunk = Unsent::bulk(J::NAME, handles.len());
+        let mut chunk = Unsent::bulk(J::SPEC, handles.len());
         let mut bytes = 0;
         let mut refused = None;
         while chunk.len() < BATCH_JOBS && bytes < BATCH_BYTES && refused.is_none() {
@@ -44,7 +44,7 @@ pub async fn enqueue_all<J: Job>(
         }
         handles.extend(chunk.send().await?.into_iter().map(Handle::typed));
         if let Some(error) = refused {
-            return Err(Unsent::bulk(J::NAME, handles.len()).into_error(error));
+            return Err(Unsent::bulk(J::SPEC, handles.len()).into_error(error));
         }
     }
 }

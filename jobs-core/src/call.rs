@@ -1,5 +1,6 @@
 //! A call of a job function, before it is enqueued.
 
+use crate::client::check_shardable;
 use crate::codec::{ArgumentError, Envelope, Extras};
 use crate::identity::Identity;
 use crate::job::Spec;
@@ -168,6 +169,7 @@ pub(crate) struct Draft {
 /// A job, checked and addressed.
 pub(crate) struct Addressed {
     pub(crate) client: Client,
+    /// Shard 0 of its queue, until it is routed.
     pub(crate) partition: Partition,
     pub(crate) job: NewJob,
     /// How long to wait for room in a full queue.
@@ -192,6 +194,10 @@ impl Draft {
         Self { options, ..self }
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.envelope.len()
+    }
+
     pub(crate) fn queue(&self) -> &str {
         self.options.queue.as_deref().unwrap_or(self.spec.queue)
     }
@@ -203,7 +209,7 @@ impl Draft {
     }
 
     pub(crate) async fn enqueue(self) -> Result<Handle> {
-        crate::client::send_one(self.spec.name, self.address()?).await
+        crate::client::send_one(self.spec, self.address()?).await
     }
 
     pub(crate) fn address(self) -> Result<Addressed> {
@@ -236,6 +242,9 @@ impl Draft {
             (start, _) => start,
         };
         let job = NewJob { id, envelope, due: due.due()?, rules };
+        if spec.split {
+            check_shardable(spec, client.route(&partition, &job, 0).1)?;
+        }
         Ok(Addressed { client, partition, job, patience: options.patience })
     }
 }

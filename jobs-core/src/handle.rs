@@ -118,6 +118,10 @@ impl<J> Handle<J> {
                 let message = "its flow was cancelled, or a job before it failed: retrying that one resumes this";
                 Error::new(ErrorKind::WrongState, message)
             }
+            Ok(Acted::Moved) => Error::new(
+                ErrorKind::WrongState,
+                "its queue has been resharded, and its key has left this shard: enqueue it afresh",
+            ),
             Ok(Acted::Unknown) => no_record(),
             Ok(Acted::Refused(state)) => {
                 Error::new(ErrorKind::WrongState, format!("it is {state}"))

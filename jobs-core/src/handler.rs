@@ -48,12 +48,13 @@ pub struct Outcomes(Arc<Mutex<Option<Vec<Finished>>>>);
 
 impl Outcomes {
     /// Keeps what `finish` makes of each value, if the handler returned one for each call.
-    pub fn finish<R: Each>(
+    pub fn finish<R, T>(
         &self,
         returned: Result<R, Failed>,
-        finish: fn(R::Item) -> Finished,
+        each: fn(R) -> Option<Vec<T>>,
+        finish: fn(T) -> Finished,
     ) -> Finished {
-        *self.0.lock() = returned?.each().map(|items| items.into_iter().map(finish).collect());
+        *self.0.lock() = each(returned?).map(|items| items.into_iter().map(finish).collect());
         Ok(None)
     }
 

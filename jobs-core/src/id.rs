@@ -69,6 +69,16 @@ impl Partition {
         Ok(Self { queue: queue.into(), shard: 0 })
     }
 
+    /// Another shard of the same queue.
+    pub fn with_shard(&self, shard: u16) -> Self {
+        Self { queue: self.queue.clone(), shard }
+    }
+
+    /// The shard's number, which need not be its rank.
+    pub fn shard(&self) -> u16 {
+        self.shard
+    }
+
     /// The queue's name.
     pub fn queue(&self) -> &str {
         &self.queue

@@ -81,6 +81,8 @@ pub struct Spec {
     pub debounce: Option<Duration>,
     /// Whether it has a `key` expression.
     pub keyed: bool,
+    /// Whether two calls with one `unique` value can have different keys.
+    pub split: bool,
     pub group: Option<&'static str>,
     /// `Some` if its jobs are counted by a key, even with no limit set.
     pub limits: Option<Limits>,
@@ -111,6 +113,7 @@ impl Spec {
         unique_for: None,
         debounce: None,
         keyed: false,
+        split: false,
         group: None,
         limits: None,
         schedule: None,

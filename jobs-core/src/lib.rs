@@ -20,6 +20,7 @@ mod queue;
 mod rate;
 mod registry;
 mod relay;
+mod reshard;
 mod runtime_local;
 mod schedule;
 mod shelf;
@@ -66,5 +67,6 @@ pub mod internal {
     pub use crate::runtime_local::RuntimeLocal;
     pub use crate::store::{Limits, OnDead};
     pub use crate::text::Printable;
+    pub use humantime::format_duration;
     pub use inventory;
 }

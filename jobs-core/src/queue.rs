@@ -3,6 +3,7 @@
 use crate::shelf::Shelf;
 use crate::store::{Millis, Partition, admin::Setting, millis};
 use crate::{Client, Error, ErrorKind, Result};
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize, Serializer};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,7 +17,21 @@ pub struct Queue {
 impl Queue {
     /// Counts its jobs.
     pub async fn stats(&self) -> Result<QueueStats> {
-        Ok(self.client.store().stats(&self.partition).await?)
+        let shards = self.all_shards().await?;
+        Ok(QueueStats::total(
+            &try_join_all(shards.iter().map(|shard| self.client.store().stats(shard))).await?,
+        ))
+    }
+
+    /// How many shards it has: 1 unless [`set_shards`](Self::set_shards) has said otherwise.
+    pub async fn shards(&self) -> Result<usize> {
+        Ok(self.client.layout(&self.partition).await?.shards)
+    }
+
+    /// With those that are only drained.
+    async fn all_shards(&self) -> Result<Vec<Partition>> {
+        let numbers = self.client.layout(&self.partition).await?.numbers;
+        Ok(numbers.into_iter().map(|number| self.partition.with_shard(number)).collect())
     }
 
     /// Its settings.
@@ -25,7 +40,7 @@ impl Queue {
     }
 
     /// Keeps at most `count` dead jobs, each for at most `age`: 100,000 and 180 days unless set.
-    /// The oldest go first, and are counted in [`QueueStats::dropped`].
+    /// Those are for each shard. The oldest go first, and are counted in [`QueueStats::dropped`].
     pub async fn keep_dead(&self, count: u64, age: Duration) -> Result {
         self.set(&[Setting::DeadCount(bounded(count)), Setting::DeadAge(millis(age))]).await
     }
@@ -50,7 +65,7 @@ impl Queue {
 
     /// Bounds its unfinished jobs, or with `None` lifts the bound. Beyond it an enqueue fails with
     /// [`ErrorKind::QueueFull`], unless the call has [`wait_for_room`](crate::Call::wait_for_room).
-    /// Flows, follow-ups, ticks and retries are never refused.
+    /// Flows, follow-ups, ticks and retries are never refused. Each shard has an equal part of it.
     pub async fn set_max_len(&self, most: impl Into<Option<u64>>) -> Result {
         match most.into() {
             Some(0) => Err(Error::new(
@@ -62,7 +77,9 @@ impl Queue {
     }
 
     async fn set(&self, changes: &[Setting]) -> Result {
-        self.client.store().configure(&self.partition, changes).await?;
+        let shards = self.all_shards().await?;
+        try_join_all(shards.iter().map(|shard| self.client.store().configure(shard, changes)))
+            .await?;
         Ok(())
     }
 }
@@ -99,6 +116,10 @@ impl Default for QueueSettings {
 impl QueueSettings {
     #[doc(hidden)]
     pub fn fields(&self) -> [(&'static str, u64); 6] {
+        self.as_changes().map(Setting::field)
+    }
+
+    pub(crate) fn as_changes(&self) -> [Setting; 6] {
         [
             Setting::DeadCount(self.dead_count),
             Setting::DeadAge(self.dead_age),
@@ -107,7 +128,6 @@ impl QueueSettings {
             Setting::MaxLen(self.max_len),
             Setting::Paused(self.is_paused()),
         ]
-        .map(Setting::field)
     }
 
     pub(crate) fn change(&mut self, setting: Setting) {
@@ -177,6 +197,30 @@ pub struct QueueStats {
 }
 
 impl QueueStats {
+    /// Those of a queue, from those of its shards.
+    pub(crate) fn total(shards: &[Self]) -> Self {
+        let sum = |count: fn(&Self) -> u64| shards.iter().map(count).sum();
+        let mut shelves = BTreeMap::new();
+        for (shelf, count) in shards.iter().flat_map(|shard| &shard.shelves) {
+            *shelves.entry(shelf.clone()).or_default() += count;
+        }
+        Self {
+            name: shards[0].name.clone(),
+            ready: sum(|it| it.ready),
+            scheduled: sum(|it| it.scheduled),
+            waiting: sum(|it| it.waiting),
+            running: sum(|it| it.running),
+            dead: sum(|it| it.dead),
+            finished: sum(|it| it.finished),
+            succeeded: sum(|it| it.succeeded),
+            failed: sum(|it| it.failed),
+            dropped: sum(|it| it.dropped),
+            workers: shards.iter().map(|it| it.workers).max().unwrap_or(0),
+            paused: shards.iter().any(|it| it.paused),
+            shelves,
+        }
+    }
+
     /// What the jobs that no worker has been able to run are waiting for, and how many wait for it.
     pub fn waiting_for(&self) -> impl Iterator<Item = (String, u64)> {
         worded(&self.shelves)

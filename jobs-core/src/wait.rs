@@ -15,7 +15,7 @@ impl<J: Job<Output: Argument + 'static>> Handle<J> {
     /// The result is there for as long as `keep` says: an hour unless set. A job that returns nothing
     /// keeps nothing unless it has `keep`, and cannot be waited for.
     ///
-    /// ```
+    /// ```standalone_crate
     /// #[jobs::job]
     /// async fn add(a: u64, b: u64) -> u64 {
     ///     a + b

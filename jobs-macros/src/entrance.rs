@@ -94,8 +94,10 @@ fn work(model: &Model<'_>, job: &Path) -> TokenStream {
         ::jobs::internal::finish(#returned, ::jobs::Argument::encode)
     };
     if model.is_bulk {
-        let whole = reduced(split(model, &model.returns));
-        finish = quote_spanned!(at=> #outcomes.finish(#whole, |#returned| { #finish }));
+        let split = split(model, &model.returns);
+        let (each, whole) =
+            (quote_spanned!(at=> <#split::Output as ::jobs::internal::Each>::each), reduced(split));
+        finish = quote_spanned!(at=> #outcomes.finish(#whole, #each, |#returned| { #finish }));
     }
     let finish = quote_spanned! {at=>
         #[allow(unused_imports)]

@@ -46,7 +46,19 @@ pub(crate) fn fields(options: &Options) -> TokenStream {
         quote!(&::jobs::Schedule::declared(#cron, #every, ::jobs::Missed::#missed, ::jobs::Overlap::#overlap))
     }));
     let (unique, keyed) = (is_unique(options), has("key"));
-    quote!(unique: #unique, keyed: #keyed, limits: #limits, schedule: #schedule,)
+    let split = options.key.as_ref().zip(options.unique.as_ref()).is_some_and(|(key, unique)| {
+        let unique = items(unique);
+        items(key).iter().any(|item| !unique.contains(item))
+    });
+    quote!(unique: #unique, keyed: #keyed, split: #split, limits: #limits, schedule: #schedule,)
+}
+
+/// The text of each item of a tuple, or else of the whole.
+fn items(expression: &Expr) -> Vec<String> {
+    match expression {
+        Expr::Tuple(tuple) => tuple.elems.iter().flat_map(items).collect(),
+        _ => vec![expression.to_token_stream().to_string()],
+    }
 }
 
 /// The method that evaluates `key` and `unique`. The arguments are encoded by then, so the

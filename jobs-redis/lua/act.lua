@@ -35,6 +35,8 @@ function actions.retry()
     return
   elseif job.verdict == 'skip' then
     return 'skipped'
+  elseif is_misplaced(job) then
+    return 'moved'
   end
   if job.unique then
     local holder = holder_of(job.unique)

@@ -20,9 +20,17 @@ local function take_lock(job)
 end
 
 -- `new` is {id, envelope, delay | at, expires, unique, unique_for, debounce, key, limits}. `options`
--- may have `full`, for no room for another job, and `parent`, the job whose follow-up this is.
--- Returns nothing if the job is stored as itself, 'full', or {duplicate = id}.
+-- may have `full`, for no room for another job, `parent`, the job whose follow-up this is, and
+-- `returnable`, if its sender can take it to another shard.
+-- Returns nothing if the job is stored or forwarded as itself, 'full', 'moved', or {duplicate = id}.
 local function admit(new, options)
+  if is_misplaced(new) then
+    if options.returnable then
+      return 'moved'
+    end
+    local owner = meta.frozen ~= 1 and string.match(key.meta, '{(.*%.)%d+}') .. shard_numbers()[rank_of(new) + 1]
+    return post(owner, { kind = 'admit', job = new })
+  end
   local id, answer, replaced = new.id, nil, nil
   local holder = new.unique and holder_of(new.unique)
   if holder and holder ~= options.parent then
@@ -51,6 +59,7 @@ local function admit(new, options)
     job.key, job.limits, job.unique = new.key, new.limits, new.unique
     job.expires = new.expires and due + new.expires
     job.unique_until = new.unique_for and now + new.unique_for
+    count_bound(job, 1)
     save(job)
     arm_expiry(job)
     if job.unique then

@@ -20,8 +20,8 @@ elseif change then
   call('ZREM', key.ticks, change.name)
 end
 
--- Only producers can be told to wait: ticks have nobody to tell.
-local most = request.number and setting('max_len') or 0
+-- Only producers can be told to wait: ticks have nobody to tell. Each shard has an equal part.
+local most = request.number and math.ceil(setting('max_len') / (meta.shards or 1)) or 0
 
 local function is_full()
   return most > 0 and call('HLEN', key.bodies) - call('ZCARD', key.dead) - call('ZCARD', key.finished) >= most
@@ -35,7 +35,7 @@ end
 read_keys(names)
 for i, new in ipairs(new_jobs) do
   new.id, new.envelope = ARGV[2 * i], ARGV[2 * i + 1]
-  local admission = admit(new, { full = is_full() })
+  local admission = admit(new, { full = is_full(), returnable = request.number })
   exceptions[#exceptions + 1] = admission and { i - 1, admission }
 end
 

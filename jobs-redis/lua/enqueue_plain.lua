@@ -3,6 +3,7 @@
 -- request  number    a producer's batch; `key.receipt` is that producer's
 --          schedule  or {name, expected, entry, due}: ticks, and a change to their schedule
 --          special   by index, for jobs that are not simply due now: {delay | at, and any rules}
+--          shards    how many the producer believes the queue to have
 --          ruled     whether any job has rules
 --          largest   the size of the largest envelope
 -- ARGV     then the id and the envelope of each job
@@ -34,6 +35,14 @@ if request.number then
     call('PEXPIRE', key.receipt, RECEIPT_HORIZON)
     return answer(receipt.number == request.number and receipt or { count = 0 })
   end
+end
+
+if request.number and total > 0 and request.shards ~= (meta.shards or 1) then
+  local moved = {}
+  for i = 1, total do
+    moved[i] = { i - 1, 'moved' }
+  end
+  return acknowledge(moved)
 end
 
 if request.number and not request.ruled and setting('max_len') == 0 then

@@ -10,7 +10,7 @@
 
 -- This worker is about to learn whatever the marker meant. Being a removal, this also lets a full
 -- server be drained.
-call('DEL', key.wake)
+local had_marker = call('DEL', key.wake) == 1
 
 for _, settlement in ipairs(request.settle) do
   settle(settlement)
@@ -44,7 +44,7 @@ commit()
 local view = outlook()
 -- What is left is passed on to another worker, who does the same.
 if view.ready or (#view.shelves > 0 and (news or #ids > 0)) or (lost and (view.next_due or view.next_tick)) then
-  wake()
+  wake(had_marker)
 end
 return {
   cmsgpack.pack({

@@ -50,7 +50,6 @@ local function write_mail()
   end
   call_all('ZADD', key.outbox, letters)
   for channel, ids in pairs(audiences) do
-    -- A user who may not publish must not fail the script halfway.
-    redis.pcall('PUBLISH', string.match(key.meta, '^[^:]*') .. ':news:' .. channel, table.concat(ids))
+    publish('news:' .. channel, table.concat(ids))
   end
 end

@@ -9,7 +9,7 @@
   local function obey(job, message)
     local was_held, verdict = job.verdict, message.verdict
     job.verdict = verdict ~= 'go' and verdict or nil
-    if job.state and verdict ~= 'skip' and job.reason == 'dependency' then
+    if job.state and verdict ~= 'skip' and job.reason == 'dependency' and not is_misplaced(job) then
       revive(job)
     elseif job.state then
       call('HSET', key.endings, job.id, pack_record(job))
@@ -37,10 +37,17 @@
     job.key, job.limits = new.key, new.limits
     job.start = { delay = new.delay, at = new.at, expires = new.expires }
     note_size(#new.envelope)
-    if message.verdict == 'go' then
+    count_bound(job, 1)
+    local misplaced = is_misplaced(job)
+    if message.verdict == 'go' and not misplaced then
       return set_going(job, new.envelope)
     end
     call('HSET', key.bodies, job.id, struct.pack('>I6', now) .. new.envelope)
+    -- Its id names this shard, so it cannot be forwarded.
+    if misplaced then
+      note_error(job, RESHARDED)
+      return finish(job, 'dead')
+    end
     job.verdict = 'wait'
     save(job)
     count('blocked', 1)

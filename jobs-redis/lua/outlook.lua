@@ -10,7 +10,7 @@ local function outlook()
     next_tick = first_score(key.ticks),
     shelves = open and call('HRANDFIELD', key.shelves, SHELVES_SHOWN) or {},
     cancels = (meta.cancels or 0) > 0 and call('SRANDMEMBER', key.cancels, CANCELS_SHOWN) or {},
-    mail = (meta.mail or 0) + (meta.inbox or 0) > 0,
+    mail = (meta.mail or 0) > 0 or ((meta.inbox or 0) > 0 and meta.frozen ~= 1),
   }
 end
 

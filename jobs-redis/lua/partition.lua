@@ -109,7 +109,15 @@ local function note_size(size)
   end
 end
 
--- Leaves a marker for one sleeping worker.
-local function wake()
-  call('ZADD', key.wake, 0, '')
+local function publish(channel, message)
+  -- A user who may not publish must not fail the script halfway.
+  redis.pcall('PUBLISH', string.match(key.meta, '^[^:]*') .. ':' .. channel, message)
+end
+
+-- Leaves a marker for one sleeping worker. On a cluster workers listen for new ones, and a marker that
+-- is only `restored` is not new.
+local function wake(restored)
+  if call('ZADD', key.wake, 0, '') == 1 and CLUSTERED and not restored then
+    publish('wake', key.wake)
+  end
 end

@@ -36,7 +36,7 @@ local page = min(SORT_STEPS, math.ceil(BATCH_BYTES / math.max(meta.largest_lette
 return {
   cmsgpack.pack({
     arrived = meta.arrived or 0,
-    sorted = (meta.inbox or 0) == 0 and (meta.arrived or 0) + 1 or meta.sorting or 0,
+    sorted = ((meta.inbox or 0) == 0 or meta.frozen == 1) and (meta.arrived or 0) + 1 or meta.sorting or 0,
     last = meta.letters or 0,
     listed = meta.listed == 1 or not request.source,
   }),

@@ -1,7 +1,7 @@
 -- Takes or extends a lease, and reports what there is to do.
 --
 -- request  run, lease, join, answered
--- reply    {lost, lapsed, chores, outlook}
+-- reply    {lost, lapsed, chores, shards, outlook}
 --
 -- Sent twice, it extends twice. A late copy of a join leaves a lease that holds nothing, and lapses.
 
@@ -21,5 +21,6 @@ return cmsgpack.pack({
   lost = lost,
   lapsed = (first_score(key.leases) or now) < now,
   chores = overdue_dead() > 0 or overdue_finished() > 0,
+  shards = meta.known or 1,
   outlook = outlook(),
 })

@@ -10,6 +10,7 @@ local function succeed_plainly(ids)
   if not (records or next(jobs)) then
     return
   end
+  local keyed = 0
   for i = 1, #ids do
     local job = jobs[ids[i]]
     if job then
@@ -17,11 +18,13 @@ local function succeed_plainly(ids)
       leave(job, 'succeeded')
       drop_journal(job)
     elseif names[i] then
+      keyed = keyed + 1
       stop_under_key(keys[names[i]])
       leave_key(keys[names[i]], ids[i])
     end
   end
   if records and #changed_keys > 0 then
+    count('bound', -keyed)
     call_all('HDEL', key.records, ids)
   end
 end

@@ -36,7 +36,8 @@
   end
 
   local taken = 0
-  while allowance > 0 do
+  -- A frozen shard's inbox keeps the jobs that it cannot take yet.
+  while allowance > 0 and meta.frozen ~= 1 do
     local work = table.remove(stack)
     if not work and (meta.inbox or 0) > 0 then
       local packed = call('LPOP', key.inbox)

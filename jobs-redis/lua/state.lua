@@ -104,6 +104,7 @@ end
 -- Every way out of the live states passes through here, once the job is out of its place. `state` is
 -- how it ends, or nothing if it is removed.
 local function leave(job, state)
+  count_bound(job, -1)
   drop_record(job)
   if job.expires then
     call('ZREM', key.timers, 'e' .. job.id)
@@ -270,6 +271,7 @@ local function index_of(job)
 end
 
 local function revive(job)
+  count_bound(job, 1)
   call('ZREM', index_of(job), job.id)
   call('HDEL', key.endings, job.id)
   job.state, job.ended, job.reason, job.cause, job.failures, job.crashes = nil, nil, nil, nil, nil, nil

@@ -3,8 +3,8 @@
 use crate::request::{self, Lua, table};
 use crate::store::{RedisStore, unpack};
 use async_trait::async_trait;
-use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting};
-use jobs_core::store::{FlowPage, Partition, StoreResult, Uid};
+use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting, count_on};
+use jobs_core::store::{FlowPage, Layout, LayoutStep, Partition, StoreResult, Uid};
 use jobs_core::{JobInfo, QueueSettings, QueueStats};
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -26,7 +26,7 @@ impl Admin for RedisStore {
             let mut scan = redis::cmd("SSCAN");
             scan.arg(self.0.keys.partitions()).arg(cursor).arg("COUNT").arg(1000);
             let names: Vec<String>;
-            (cursor, names) = self.command(&scan).await?;
+            (cursor, names) = self.command(&scan, &self.0.keys.partitions()).await?;
             partitions.extend(names.iter().filter_map(|name| name.parse::<Partition>().ok()));
             if cursor == 0 {
                 return Ok(partitions.into_iter().collect());
@@ -76,6 +76,25 @@ impl Admin for RedisStore {
 
     async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted> {
         self.run(&self.0.scripts.stop, home, &table! { flow: &id }).await
+    }
+
+    async fn layout(&self, shard: &Partition, step: &LayoutStep) -> StoreResult<Layout> {
+        self.run(&self.0.scripts.layout, shard, &request::layout(step)).await
+    }
+
+    async fn spread(
+        &self,
+        queue: &Partition,
+        numbers: &mut Vec<u16>,
+        count: usize,
+    ) -> StoreResult<()> {
+        match self.0.server.survey().await? {
+            (_, Some(survey)) if self.0.server.is_cluster() => {
+                crate::cluster::spread(&survey, queue, numbers, count)
+            }
+            _ => count_on(numbers, count),
+        }
+        Ok(())
     }
 
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {

@@ -14,6 +14,8 @@ const PASSING: &[&str] = &[
     "CLUSTERDOWN",
     "UNBLOCKED",
     "NOREPLICAS",
+    "MOVED",
+    "ASK",
 ];
 
 /// Redis 6.2 wraps the error of a command within a script in an `ERR` of its own.
@@ -22,14 +24,24 @@ fn has_code(error: &RedisError, code: &str) -> bool {
     error.code() == Some(code) || error.detail().is_some_and(wrapped)
 }
 
-/// Whether the connection leads to a server that has been demoted. A new one may find the primary.
-pub(crate) fn is_demoted(error: &RedisError) -> bool {
-    has_code(error, "READONLY") || has_code(error, "UNBLOCKED")
+/// Whether the connection leads to the wrong server. A new one may find the primary.
+pub(crate) fn is_misdirected(error: &RedisError) -> bool {
+    ["READONLY", "UNBLOCKED", "MOVED", "CLUSTERDOWN"].iter().any(|code| has_code(error, code))
 }
 
 /// The error of a connection that could not be made.
 pub(crate) fn connecting(address: &str, error: &RedisError) -> StoreError {
     let (fault, cause) = match error.kind() {
+        _ if ["certificate", "Certificate", "fatal alert", "PEM"]
+            .iter()
+            .any(|word| error.to_string().contains(word)) =>
+        {
+            let cure = "a private CA goes in the URL as `?cacert=PATH`, and a client certificate as `cert=PATH&key=PATH`";
+            (Fault::Refused, format!("TLS failed ({error}): {cure}"))
+        }
+        ErrorKind::MasterNameNotFoundBySentinel => {
+            (Fault::Unreachable, "the sentinels know no primary that answers".into())
+        }
         _ if error.is_io_error() || PASSING.iter().any(|code| has_code(error, code)) => {
             return StoreError::new(
                 Fault::Unreachable,
@@ -39,7 +51,7 @@ pub(crate) fn connecting(address: &str, error: &RedisError) -> StoreError {
         _ if error.kind() == ErrorKind::AuthenticationFailed
             || ["NOAUTH", "WRONGPASS"].iter().any(|code| has_code(error, code)) =>
         {
-            let form = "redis://USER:PASSWORD@HOST, or redis://:PASSWORD@HOST";
+            let form = "redis://USER:PASSWORD@HOST or redis://:PASSWORD@HOST, and a sentinel's own as `?sentinel_password=…`";
             (
                 Fault::Refused,
                 format!(
@@ -57,10 +69,32 @@ pub(crate) fn connecting(address: &str, error: &RedisError) -> StoreError {
     StoreError::new(fault, format!("cannot use Redis at {address}: {cause}"))
 }
 
+/// The error of a sentinel, or a node of a cluster, that was asked who the primaries are.
+pub(crate) fn surveying(address: &str, is_sentinel: bool, error: &RedisError) -> StoreError {
+    let says = |text| error.to_string().contains(text);
+    let why = match () {
+        () if is_sentinel && says("NOAUTH") => {
+            "the sentinel wants a password: add `?sentinel_password=…` to the URL"
+        }
+        () if says("No such master") => {
+            "the sentinel knows no primary of the name that ends the URL"
+        }
+        () if is_sentinel && says("unknown command") => "it is not a sentinel: use a redis:// URL",
+        () if says("cluster support disabled") => {
+            "it is not a node of a cluster: use a redis:// URL"
+        }
+        () => return connecting(address, error),
+    };
+    StoreError::new(Fault::Refused, format!("cannot use Redis at {address}: {why}"))
+}
+
 /// The error of a command that was sent.
 pub(crate) fn sending(address: &str, error: &RedisError) -> StoreError {
     let detail = error.detail().unwrap_or_default();
     let (fault, cause) = match error.code() {
+        None if error.kind() == ErrorKind::ClusterConnectionNotFound => {
+            (Fault::Unreachable, "has no node that answers".into())
+        }
         None if error.is_timeout() => (Fault::Unconfirmed, "did not answer in time".into()),
         None => (Fault::Unconfirmed, format!("did not answer: {error}")),
         Some(_) if has_code(error, "OOM") => {
@@ -70,9 +104,6 @@ pub(crate) fn sending(address: &str, error: &RedisError) -> StoreError {
         Some("FORMAT") => {
             let cure = "upgrade this program";
             (Fault::Refused, format!("holds this queue in format {detail}, not {FORMAT}: {cure}"))
-        }
-        Some("MOVED" | "ASK" | "CROSSSLOT") => {
-            (Fault::Refused, "is a node of a cluster, which is not supported".into())
         }
         Some(code) if PASSING.iter().any(|code| has_code(error, code)) => {
             (Fault::Unreachable, format!("is not ready: {code} {detail}"))

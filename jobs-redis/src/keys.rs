@@ -80,6 +80,11 @@ impl Keys {
         format!("{}:news:{channel}", self.namespace)
     }
 
+    /// The channel on which a cluster's workers hear of new markers. Lua builds this name too.
+    pub(crate) fn wake_channel(&self) -> String {
+        format!("{}:wake", self.namespace)
+    }
+
     /// Ends the blocking read of one listener.
     pub(crate) fn bell(&self, listener: Uid) -> String {
         format!("{}:bell:{listener}", self.namespace)

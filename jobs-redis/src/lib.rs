@@ -3,15 +3,20 @@
 //! Each verb of the store is one Lua script on one partition. The Rust here builds the requests,
 //! carries them, and decodes the replies.
 
+mod access;
 mod admin;
+mod cluster;
 mod fault;
 mod keys;
 mod link;
 mod listener;
+mod lookout;
 mod request;
 mod scripts;
 mod server;
 mod store;
 mod subscription;
+mod url;
 
+pub use access::Credentials;
 pub use store::{Durability, RedisOptions, RedisStore};

@@ -27,7 +27,10 @@ impl Listener for RedisListener {
         let markers: Vec<_> = partitions.iter().map(|each| self.store.0.keys.wake(each)).collect();
         let mut read = redis::cmd("BZPOPMIN");
         read.arg(&self.bell).arg(&markers).arg(BLOCK.as_secs());
-        let reply = self.link.send(&self.store.0.server, Message::Command(&read), BLOCK).await?;
+        let reply = self
+            .link
+            .send(&self.store.0.server, Message { blocks: BLOCK, ..Message::new(&read, &[]) })
+            .await?;
         let popped: Option<(String, String, f64)> = decode(reply)?;
         Ok(popped.and_then(|(key, ..)| markers.iter().position(|marker| *marker == key)))
     }

@@ -4,8 +4,9 @@
 use jobs_core::Rate;
 use jobs_core::store::admin::{Action, Override};
 use jobs_core::store::{
-    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, Limits, NewJob, Origin, Outcome,
-    Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success, Sweep, Uid,
+    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, LayoutStep, Limits, NewJob, Origin,
+    Outcome, Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success, Sweep,
+    Uid,
 };
 use rmp::encode::{self, ByteBuf};
 use std::borrow::Cow;
@@ -115,7 +116,7 @@ pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
     let special =
         jobs().zip(1_usize..).filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
     let origin = match &batch.origin {
-        Origin::Producer(receipt) => table! { number: receipt.number },
+        Origin::Producer(receipt) => table! { number: receipt.number, shards: batch.shards },
         Origin::Schedule(ScheduleChange { name, expected, entry }) => {
             let (entry, due) = entry.as_ref().map(|(entry, due)| (&**entry, *due)).unzip();
             table! { schedule: table! { name: &**name, expected: expected.as_deref(), entry: entry, due: due } }
@@ -303,6 +304,18 @@ pub(crate) fn checkpoint(request: &Checkpoint) -> Lua<'_> {
         Errand::Progress(progress) => table! { progress: progress.pack() },
     };
     errand.and(table! { claim: claim_name(request.run, request.claim), id: &request.id, number: request.number })
+}
+
+pub(crate) fn layout(step: &LayoutStep) -> Lua<'_> {
+    match step {
+        LayoutStep::Read => table! { change: 0_u64 },
+        LayoutStep::Freeze(change) => table! { change: *change },
+        LayoutStep::Thaw(layout, rank) => {
+            let numbers =
+                layout.numbers.iter().flat_map(|number| format!("{number},").into_bytes());
+            table! { change: layout.change, numbers: numbers.collect::<Vec<_>>(), shards: layout.shards, rank: *rank }
+        }
+    }
 }
 
 pub(crate) fn action(action: Action, token: &Uid) -> Lua<'_> {

@@ -17,7 +17,7 @@ macro_rules! join {
 }
 
 /// What every script that moves jobs needs.
-const STATE: &str = join!("retention", "records", "limits", "mail", "state");
+const STATE: &str = join!("retention", "shards", "records", "limits", "mail", "state");
 
 /// What a script needs to handle its partition's messages.
 const SORT: &str = join!("admit", "sort", "nodes", "flows", "sorted");
@@ -36,6 +36,7 @@ pub(crate) struct Scripts {
     pub(crate) act: Script,
     pub(crate) stats: Script,
     pub(crate) configure: Script,
+    pub(crate) layout: Script,
     pub(crate) limit: Script,
     pub(crate) post: Script,
     pub(crate) stage: Script,
@@ -49,8 +50,8 @@ pub(crate) struct Scripts {
 
 impl Scripts {
     /// Each of `edits` replaces a piece of the source.
-    pub(crate) fn new(edits: &[(String, String)]) -> Self {
-        let header = header();
+    pub(crate) fn new(edits: &[(String, String)], clustered: bool) -> Self {
+        let header = header(clustered);
         let script = |modules: &[&str]| {
             let source = [&header, join!("partition"), &modules.concat()].concat();
             let source = edits.iter().fold(source, |source, (old, new)| source.replace(old, new));
@@ -72,6 +73,7 @@ impl Scripts {
             act: script(&[STATE, join!("admit", "locate", "act")]),
             stats: script(&[join!("stats")]),
             configure: script(&[join!("configure")]),
+            layout: script(&[join!("shards", "layout")]),
             limit: script(&[STATE, join!("override")]),
             schedules: script(&[join!("schedules")]),
         }
@@ -79,7 +81,7 @@ impl Scripts {
 }
 
 /// The keys by name, and the constants that Rust and Lua must agree on.
-fn header() -> String {
+fn header(clustered: bool) -> String {
     let mut lua = String::from("local key = {");
     for (index, name) in keys::NAMES.iter().chain(&["receipt"]).enumerate() {
         write!(lua, " {name} = KEYS[{}],", index + 1).expect("a String takes any write");
@@ -88,6 +90,8 @@ fn header() -> String {
         QueueSettings::default().fields().map(|(name, value)| format!("{name} = {value}"));
     let constants = [
         ("FORMAT", FORMAT.to_string()),
+        ("CLUSTERED", clustered.to_string()),
+        ("RESHARDED", format!("{:?}", store::RESHARDED)),
         ("STAMP", STAMP.to_string()),
         ("CLAIM_NAME", CLAIM_NAME.to_string()),
         // Sorts after whatever follows a prefix: a priority, a claim's number or an id.

@@ -1,12 +1,15 @@
 //! The verbs of producers and workers.
 
+use crate::access::Credentials;
+use crate::cluster::ClusterListener;
 use crate::keys::{self, Keys};
-use crate::link::{Link, Message};
+use crate::link::{Body, Link, Message, PATIENCE};
 use crate::listener::RedisListener;
 use crate::request::{self, Lua, table};
 use crate::scripts::{STAMP, Script, Scripts};
 use crate::server::Server;
-use crate::subscription::RedisSubscription;
+use crate::subscription::News;
+use crate::url::Url;
 use async_trait::async_trait;
 use jobs_core::internal::{RuntimeLocal, check_name};
 use jobs_core::store::{
@@ -31,12 +34,14 @@ pub struct Durability {
 }
 
 /// How to use a server.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RedisOptions {
     /// What every key starts with.
     pub namespace: String,
     /// What an enqueue waits for.
     pub durability: Durability,
+    /// Asked for each new connection, in place of the URL's.
+    pub credentials: Option<Credentials>,
     /// Replacements in the source of the scripts. With these, tests swap the clock, and break the
     /// scripts on purpose to show that a check can fail.
     #[doc(hidden)]
@@ -45,11 +50,16 @@ pub struct RedisOptions {
 
 impl Default for RedisOptions {
     fn default() -> Self {
-        Self { namespace: "jobs".into(), durability: Durability::default(), script_edits: vec![] }
+        Self {
+            namespace: "jobs".into(),
+            durability: Durability::default(),
+            credentials: None,
+            script_edits: vec![],
+        }
     }
 }
 
-/// Jobs in one namespace of one Redis server.
+/// Jobs in one namespace of a Redis server, the primary of some sentinels, or a cluster.
 #[derive(Clone)]
 pub struct RedisStore(pub(crate) Arc<Inner>);
 
@@ -73,29 +83,35 @@ impl RedisStore {
     /// Connects, and checks that the server is fit.
     pub async fn connect(url: &str, options: RedisOptions) -> jobs_core::Result<Self> {
         check_name("namespace", &options.namespace)?;
-        let server = Server::parse(url)?;
+        let server = Server::new(Url::parse(url)?, options.credentials);
         let store = Self(Arc::new(Inner {
             address: format!("Redis at {}, namespace {}", server.address, options.namespace),
+            scripts: Scripts::new(&options.script_edits, server.is_cluster()),
             server,
             keys: Keys::new(&options.namespace),
-            scripts: Scripts::new(&options.script_edits),
             durability: options.durability,
             links: RuntimeLocal::default(),
         }));
-        let info = store.command(&redis::cmd("INFO")).await?;
+        let info = store.command(&redis::cmd("INFO"), "").await?;
         store.0.server.vet(&info, options.durability.log)?;
         Ok(store)
     }
 
-    pub(crate) async fn command<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
+    /// In a cluster, it goes to the primary that has `key`.
+    pub(crate) async fn command<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+        key: &str,
+    ) -> StoreResult<T> {
         let links = self.0.links.get_or_default();
-        decode(links.main.send(&self.0.server, Message::Command(command), Duration::ZERO).await?)
+        decode(links.main.send(&self.0.server, Message::new(command, key.as_bytes())).await?)
     }
 
     pub(crate) async fn ring(&self, bell: &str, lifetime: Duration) -> StoreResult<()> {
         let mut ring = redis::cmd("EVAL");
         self.command(
             ring.arg(include_str!("../lua/ring.lua")).arg(1).arg(bell).arg(lifetime.as_secs()),
+            bell,
         )
         .await
     }
@@ -133,7 +149,7 @@ impl RedisStore {
 
     pub(crate) async fn invoke(&self, script: &Script, invocation: &Cmd) -> StoreResult<Value> {
         let links = self.0.links.get_or_default();
-        self.invoke_on(&links.main, script, Message::Command(invocation), Duration::ZERO).await
+        self.invoke_on(&links.main, script, Message::new(invocation, first_key(invocation))).await
     }
 
     /// A server forgets its scripts on a restart, a failover or `SCRIPT FLUSH`.
@@ -142,13 +158,12 @@ impl RedisStore {
         link: &Link,
         script: &Script,
         message: Message<'_>,
-        blocks: Duration,
     ) -> StoreResult<Value> {
         let server = &self.0.server;
         let forgotten = Some(ErrorKind::Server(ServerErrorKind::NoScript));
         let mut in_doubt = false;
         for _ in 0..3 {
-            let failure = match link.send(server, message, blocks).await {
+            let failure = match link.send(server, message).await {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
@@ -158,7 +173,7 @@ impl RedisStore {
             in_doubt |= failure.error.fault == Fault::Unconfirmed;
             let mut load = redis::cmd("SCRIPT");
             load.arg("LOAD").arg(&script.source);
-            let loaded = link.send(server, Message::Command(&load), Duration::ZERO).await;
+            let loaded = link.send(server, Message::new(&load, message.key)).await;
             loaded.map_err(|failure| doubted(failure.error, in_doubt))?;
         }
         let message = format!("Redis at {} keeps forgetting its scripts", server.address);
@@ -171,15 +186,18 @@ impl RedisStore {
         if replicas == 0 && !log {
             return self.invoke(script, &invocation).await;
         }
-        let mut pipeline = redis::pipe();
+        let (key, mut pipeline) = (first_key(&invocation).to_vec(), redis::pipe());
         pipeline.add_command(invocation);
         match log {
             true => pipeline.cmd("WAITAOF").arg(1),
             false => pipeline.cmd("WAIT"),
         };
         pipeline.arg(replicas).arg(DURABLE_WAIT.as_millis() as u64);
-        let (links, message) = (self.0.links.get_or_default(), Message::Pipeline(&pipeline));
-        let replies = self.invoke_on(&links.durable, script, message, DURABLE_WAIT);
+        let (links, message) = (
+            self.0.links.get_or_default(),
+            Message { body: Body::Pipeline(&pipeline), key: &key, blocks: DURABLE_WAIT },
+        );
+        let replies = self.invoke_on(&links.durable, script, message);
         let (reply, waited): (Value, Value) = decode(replies.await?)?;
         let (synced, copies) = if log { decode(waited)? } else { (true, decode::<u32>(waited)?) };
         let lacking = match (synced, copies >= replicas) {
@@ -194,12 +212,21 @@ impl RedisStore {
     /// Adds a partition to the namespace's set, which lies outside the partition's own slot. If
     /// this fails, the next reply says again that it is not listed.
     pub(crate) async fn list(&self, partition: &Partition) {
-        let keys = &self.0.keys;
-        let mut add = redis::cmd("SADD");
-        if self.command::<()>(add.arg(keys.partitions()).arg(partition.to_string())).await.is_ok() {
-            let mut mark = redis::cmd("HSET");
-            self.command::<()>(mark.arg(keys.meta(partition)).arg("listed").arg(1)).await.ok();
-        }
+        let (set, meta) = (self.0.keys.partitions(), self.0.keys.meta(partition));
+        let add = async {
+            self.command::<()>(redis::cmd("SADD").arg(&set).arg(partition.to_string()), &set)
+                .await?;
+            self.command::<()>(redis::cmd("HSET").arg(&meta).arg("listed").arg(1), &meta).await
+        };
+        // The set's node may be silent, and must not hold up a partition that is on another.
+        tokio::time::timeout(PATIENCE / 8, add).await.ok();
+    }
+}
+
+fn first_key(invocation: &Cmd) -> &[u8] {
+    match invocation.args_iter().nth(3) {
+        Some(redis::Arg::Simple(key)) => key,
+        _ => &[],
     }
 }
 
@@ -274,8 +301,9 @@ impl Store for RedisStore {
         &self.0.address
     }
 
-    async fn ping(&self, _: &Partition) -> StoreResult<()> {
-        self.command(&redis::cmd("PING")).await
+    async fn ping(&self, partition: &Partition) -> StoreResult<()> {
+        let meta = self.0.keys.meta(partition);
+        self.command(redis::cmd("EXISTS").arg(&meta), &meta).await
     }
 
     async fn enqueue(
@@ -333,6 +361,11 @@ impl Store for RedisStore {
     async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted> {
         let script = &self.0.scripts.post;
         let invocation = self.invocation(script, partition, None, &request::post(request));
+        // Its sender is about to forget a letter, so that is as safe as an accepted job if it can be. But
+        // flows must not stop for a replica that is down.
+        if request.incoming.is_some() && self.0.durability != Durability::default() {
+            self.invoke_durably(script, invocation.clone()).await.ok();
+        }
         let (reply, letters) = pair(self.invoke(script, &invocation).await?)?;
         let PostReply { arrived, sorted, last, listed } = reply;
         if !listed {
@@ -406,7 +439,7 @@ impl Store for RedisStore {
     }
 
     async fn subscribe(&self, channel: u8) -> StoreResult<Box<dyn Subscription>> {
-        Ok(Box::new(RedisSubscription::open(&self.0.server, &self.0.keys.news(channel)).await?))
+        Ok(Box::new(News::open(&self.0.server, &self.0.keys.news(channel)).await?))
     }
 
     async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {
@@ -414,6 +447,9 @@ impl Store for RedisStore {
     }
 
     fn listener(&self) -> Arc<dyn Listener> {
-        Arc::new(RedisListener::new(self.clone()))
+        match self.0.server.is_cluster() {
+            true => Arc::new(ClusterListener::new(self.clone())),
+            false => Arc::new(RedisListener::new(self.clone())),
+        }
     }
 }

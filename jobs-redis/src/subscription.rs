@@ -1,60 +1,83 @@
-//! A subscription to one channel, on a connection of its own.
+//! A subscription to one channel, on a connection of its own. A cluster passes each message to all
+//! its nodes, so any one of them will do.
 
 use crate::fault;
-use crate::link::PATIENCE;
-use crate::server::Server;
+use crate::server::{Server, Term};
 use async_trait::async_trait;
 use jobs_core::store::{Fault, StoreError, StoreResult, Subscription, Uid};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, PushInfo, PushKind, Value};
-use std::time::Duration;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::timeout;
+use redis::{PushInfo, PushKind, Value};
+use std::{sync::Arc, time::Duration};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, timeout_at};
 
-/// After this long without news, a ping shows whether the connection still works.
-const QUIET: Duration = Duration::from_secs(5);
+/// How often a ping shows whether the connection still works.
+const PING: Duration = Duration::from_secs(5);
 
-pub(crate) struct RedisSubscription {
+pub(crate) struct Channel {
     connection: MultiplexedConnection,
-    pushes: UnboundedReceiver<PushInfo>,
+    term: Term,
+    closed: Arc<Notify>,
+    next_ping: Instant,
     address: String,
 }
 
-impl RedisSubscription {
-    pub(crate) async fn open(server: &Server, channel: &str) -> StoreResult<Self> {
-        let (sender, pushes) = unbounded_channel();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE))
-            .set_push_sender(sender);
-        let address = server.address.clone();
-        let connection = server.client.get_multiplexed_async_connection_with_config(&config).await;
-        let mut connection = connection.map_err(|error| fault::connecting(&address, &error))?;
-        connection.subscribe(channel).await.map_err(|error| fault::sending(&address, &error))?;
-        Ok(Self { connection, pushes, address })
+impl Channel {
+    pub(crate) async fn open(
+        server: &Server,
+        name: &str,
+        hear: impl Fn(&[u8]) + Send + Sync + 'static,
+    ) -> StoreResult<Self> {
+        let (closed, address) = (Arc::new(Notify::new()), server.address.clone());
+        let close = closed.clone();
+        let on_push = move |push: PushInfo| {
+            match (push.kind, push.data.last()) {
+                (PushKind::Disconnection, _) => close.notify_one(),
+                (PushKind::Message, Some(Value::BulkString(message))) => hear(message),
+                _ => {}
+            }
+            Ok::<_, ()>(())
+        };
+        let (mut connection, term) = server.connect(on_push).await?;
+        connection.subscribe(name).await.map_err(|error| fault::sending(&address, &error))?;
+        Ok(Self { connection, term, closed, next_ping: Instant::now() + PING, address })
+    }
+
+    /// Completes when messages may no longer arrive. Safe to drop while it waits.
+    pub(crate) async fn broken(&mut self) -> StoreError {
+        let pings = async {
+            while timeout_at(self.next_ping, self.closed.notified()).await.is_err() {
+                redis::cmd("PING").exec_async(&mut self.connection).await.ok()?;
+                self.next_ping = Instant::now() + PING;
+            }
+            Some(())
+        };
+        self.term.within(pings).await;
+        StoreError::new(
+            Fault::Unreachable,
+            format!("lost the subscription to Redis at {}", self.address),
+        )
+    }
+}
+
+/// The ids of watched jobs and flows that have changed.
+pub(crate) struct News(Channel, mpsc::UnboundedReceiver<Vec<Uid>>);
+
+impl News {
+    pub(crate) async fn open(server: &Server, name: &str) -> StoreResult<Self> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let hear =
+            move |ids: &[u8]| _ = sender.send(ids.as_chunks().0.iter().copied().map(Uid).collect());
+        Ok(Self(Channel::open(server, name, hear).await?, receiver))
     }
 }
 
 #[async_trait]
-impl Subscription for RedisSubscription {
+impl Subscription for News {
     async fn next(&mut self) -> StoreResult<Vec<Uid>> {
-        loop {
-            match timeout(QUIET, self.pushes.recv()).await {
-                Ok(None | Some(PushInfo { kind: PushKind::Disconnection, .. })) => {
-                    let message = format!("Redis at {} closed the connection", self.address);
-                    return Err(StoreError::new(Fault::Unreachable, message));
-                }
-                Ok(Some(PushInfo { kind: PushKind::Message, data })) => {
-                    if let Some(Value::BulkString(ids)) = data.last() {
-                        return Ok(ids.as_chunks().0.iter().copied().map(Uid).collect());
-                    }
-                }
-                Ok(Some(_)) => {}
-                Err(_) => {
-                    let answer = redis::cmd("PING").exec_async(&mut self.connection).await;
-                    answer.map_err(|error| fault::sending(&self.address, &error))?;
-                }
-            }
+        tokio::select! {
+            Some(ids) = self.1.recv() => Ok(ids),
+            error = self.0.broken() => Err(error),
         }
     }
 }

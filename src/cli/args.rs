@@ -69,6 +69,8 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show or set a queue's stored settings
+    Queue(QueueArgs),
     /// Add src/bin/worker.rs to this Cargo project
     Init,
 }
@@ -102,6 +104,36 @@ pub(super) struct EnqueueArgs {
     /// Start at this time, such as 2030-01-31T09:00Z
     #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "delay")]
     pub(super) at: Option<SystemTime>,
+}
+
+#[derive(Args)]
+pub(super) struct QueueArgs {
+    /// The queue's name
+    pub(super) name: String,
+    /// Divide it into this many shards, spread over a cluster's primaries
+    #[arg(long, value_name = "N")]
+    pub(super) shards: Option<usize>,
+    /// The most unfinished jobs that it takes, or `none`
+    #[arg(long, value_name = "N", value_parser = bound)]
+    pub(super) max_len: Option<Bound>,
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Bound(pub(super) Option<u64>);
+
+fn bound(text: &str) -> Result<Bound, &'static str> {
+    match text.trim().replace('_', "") {
+        text if text.eq_ignore_ascii_case("none") => Ok(Bound(None)),
+        text => text
+            .parse()
+            .ok()
+            .filter(|most| *most > 0)
+            .map(|most| Bound(Some(most)))
+            .ok_or("expected a whole number from 1 up, or `none`"),
+    }
 }
 
 fn queue(text: &str) -> Result<(String, Option<u32>), String> {

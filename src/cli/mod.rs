@@ -3,6 +3,7 @@
 mod args;
 mod init;
 mod project;
+mod queue;
 mod stats;
 
 use crate::{Client, Connect, ErrorKind, Worker};
@@ -42,6 +43,7 @@ pub fn bundled_main() -> ExitCode {
 async fn without_jobs(globals: &Globals, command: Command) -> Outcome {
     match command {
         Command::Init => init::run(globals),
+        Command::Queue(args) => queue::run(&connect_shared(globals).await?, args).await,
         Command::Stats { json } => stats::run(&connect_shared(globals).await?, json).await,
         Command::Worker(_) | Command::Enqueue(_) => unreachable!("these need the jobs"),
     }

@@ -1,11 +1,15 @@
-//! Short seeded runs of the chaos command, and proof that it can fail.
+//! Short seeded runs of the chaos and failover commands, and proof that chaos can fail.
 
 use std::collections::HashMap;
 use std::process::Command;
 
 /// Whether the guarantees held, and the figures.
 fn chaos(flags: &str) -> (bool, HashMap<String, u64>) {
-    let output = Command::new(env!("CARGO_BIN_EXE_chaos")).args(flags.split(' ')).output().unwrap();
+    run(env!("CARGO_BIN_EXE_chaos"), flags)
+}
+
+fn run(program: &str, flags: &str) -> (bool, HashMap<String, u64>) {
+    let output = Command::new(program).args(flags.split(' ')).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     println!("{report}{}", String::from_utf8_lossy(&output.stderr));
     let figure = |line: &str| {
@@ -50,4 +54,18 @@ fn a_broken_limit_is_caught() {
 fn a_broken_dependency_is_caught() {
     let (held, figures) = chaos("--jobs 2000 --faults 0 --sabotage dependencies");
     assert!(!held && figures["misflowed"] > 0);
+}
+
+#[test]
+fn the_guarantees_hold_on_a_cluster() {
+    let (held, figures) = chaos("--cluster --jobs 5000 --faults 8 --workers 2");
+    assert!(held && figures["accepted"] >= 5000 && figures["flows"] > 10);
+}
+
+#[test]
+fn durable_enqueues_outlive_failovers() {
+    for topology in ["sentinel --failovers 2", "cluster --failovers 3"] {
+        let (held, figures) = run(env!("CARGO_BIN_EXE_failover"), topology);
+        assert!(held && figures["accepted"] > 1000);
+    }
 }

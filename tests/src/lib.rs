@@ -1,13 +1,17 @@
 //! Real servers, real processes and a faulty network, for tests, chaos runs and benchmarks.
 
+mod cluster;
 pub mod contracts;
 mod process;
 mod proxy;
+mod sentinels;
 mod server;
 
+pub use cluster::Cluster;
 pub use process::Process;
 pub use proxy::{Proxy, Trap};
-pub use server::Server;
+pub use sentinels::Sentinels;
+pub use server::{Server, unused_port};
 
 use jobs::{Client, internal::ClientOptions};
 use jobs_redis::{RedisOptions, RedisStore};

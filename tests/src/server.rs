@@ -6,6 +6,8 @@ use redis::{FromRedisValue, InfoDict};
 use std::{collections::BTreeSet, process::Command, time::Duration};
 use tempfile::TempDir;
 
+const SENTINEL_FILE: &str = "sentinel.conf";
+
 /// A server that is killed when this is dropped.
 pub struct Server {
     process: Process,
@@ -14,10 +16,11 @@ pub struct Server {
     directory: TempDir,
 }
 
-/// Below the range that the system hands out, so that nothing takes the port during a restart.
-fn unused_port() -> u16 {
+/// Below the range that the system hands out, so that nothing takes the port during a restart. A
+/// node of a cluster also takes the one that is 10,000 higher.
+pub fn unused_port() -> u16 {
     static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    let ports = std::iter::repeat_with(|| fastrand::u16(10_000..30_000));
+    let ports = std::iter::repeat_with(|| fastrand::u16(10_000..20_000));
     let free = |port: &u16| {
         USED.lock().insert(*port) && std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()
     };
@@ -31,8 +34,19 @@ impl Server {
 
     /// `config` is more arguments, such as `["--maxmemory", "4mb"]`.
     pub fn with(config: &[&str]) -> Self {
-        let config: Vec<_> = config.iter().map(ToString::to_string).collect();
+        Self::start_in(tempfile::tempdir().expect("a temporary directory"), config)
+    }
+
+    /// A sentinel, with `file` as its configuration.
+    pub fn sentinel(file: &str, config: &[&str]) -> Self {
         let directory = tempfile::tempdir().expect("a temporary directory");
+        std::fs::write(directory.path().join(SENTINEL_FILE), file)
+            .expect("the directory takes a file");
+        Self::start_in(directory, config)
+    }
+
+    fn start_in(directory: TempDir, config: &[&str]) -> Self {
+        let config: Vec<_> = config.iter().map(ToString::to_string).collect();
         let mut failure = String::new();
         // Another process may take the port first.
         for _ in 0..5 {
@@ -81,10 +95,17 @@ impl Server {
 
     /// Runs a command whose words are split at spaces.
     pub fn run<T: FromRedisValue>(&self, line: &str) -> T {
-        let answer = redis::Cmd::new()
-            .arg(line.split(' ').collect::<Vec<_>>())
-            .query(&mut self.connection());
-        answer.unwrap_or_else(|error| panic!("{line}: {error}"))
+        self.try_run(line).unwrap_or_else(|error| panic!("{line}: {error}"))
+    }
+
+    pub fn try_run<T: FromRedisValue>(&self, line: &str) -> redis::RedisResult<T> {
+        let mut connection = redis::Client::open(self.url())?.get_connection()?;
+        redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection)
+    }
+
+    /// Whether it is a primary, or a replica that has had its first copy.
+    pub fn is_in_step(&self) -> bool {
+        self.info::<String>("master_link_status").is_none_or(|status| status == "up")
     }
 
     /// A field of `INFO`.
@@ -100,13 +121,28 @@ impl Server {
     }
 }
 
+/// Blocks until a condition holds. The limit only turns a hang into a failure.
+pub(crate) fn wait(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
 /// Returns once the server is ready, or with its log if it ends first.
 fn launch(port: u16, config: &[String], directory: &TempDir) -> Result<Process, String> {
     let program = std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
     let mut command = Command::new(program);
+    let sentinel = Some(directory.path().join(SENTINEL_FILE)).filter(|file| file.exists());
+    let ready = if sentinel.is_some() { "+monitor" } else { "Ready to accept connections" };
+    match sentinel {
+        Some(file) => command.arg(file).arg("--sentinel"),
+        None => command.args(["--repl-diskless-sync-delay", "0"]),
+    };
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
     let mut process = Process::spawn(command.arg("--dir").arg(directory.path()).args(config));
-    while !process.output().contains("Ready to accept connections") {
+    while !process.output().contains(ready) {
         if process.exited().is_some() {
             return Err(process.output());
         }

@@ -82,6 +82,16 @@ impl App {
         Self::on(Server::start()).await
     }
 
+    /// In a namespace of its own, with sharded queues.
+    pub async fn cluster(cluster: &rig::Cluster) -> Self {
+        let connect = jobs::Connect::new(cluster.url()).namespace(uuid::Uuid::now_v7().to_string());
+        let app = Self::of(connect.connect().await.unwrap());
+        for queue in ["default", "vip"] {
+            app.client.queue(queue).unwrap().set_shards(3).await.unwrap();
+        }
+        app
+    }
+
     pub async fn on(server: Server) -> Self {
         let app = Self::of(jobs::connect(server.url()).await.unwrap());
         Self { server: Some(server), ..app }

@@ -103,7 +103,11 @@ async fn garbage_ends_dead_with_its_bytes_and_the_cause(app: App) {
     for (bytes, cause) in cases {
         let new = NewJob { envelope: bytes.into(), ..crate::clocked::job_of(Priority::Normal) };
         let origin = Origin::Producer(Receipt { producer: Uid::fresh(), number: 1 });
-        app.client.store().enqueue(&partition, &Batch { origin, jobs: vec![&new] }).await.unwrap();
+        app.client
+            .store()
+            .enqueue(&partition, &Batch { origin, shards: 1, jobs: vec![&new] })
+            .await
+            .unwrap();
         let info =
             reaches(&app.client.job(JobId::new(partition.clone(), new.id)), State::Dead).await;
         assert_eq!((info.payload(), info.failures()), (bytes, 1));

@@ -96,7 +96,11 @@ impl Snapshot {
 
     fn counts(&self, name: &str) -> BTreeMap<Bytes, i64> {
         let number = |value: Bytes| String::from_utf8(value).unwrap().parse().unwrap();
-        self.hash(name).into_iter().map(|(field, value)| (field, number(value))).collect()
+        self.hash(name)
+            .into_iter()
+            .filter(|(field, _)| field != b"numbers")
+            .map(|(field, value)| (field, number(value)))
+            .collect()
     }
 
     fn records(&self, name: &str) -> BTreeMap<Uid, Record> {
@@ -197,6 +201,10 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         ["cancels", "outbox", "inbox"].map(|name| keys.0[name].len() as i64)
     );
     assert!(keys.hash("schedules").keys().eq(BTreeSet::from_iter(&keys.0["ticks"])));
+    assert_eq!(
+        total("bound"),
+        records.values().filter(|it| it.key.is_some() || it.unique.is_some()).count() as i64
+    );
     audit_rules(&keys, &records, &states);
     // What is left of a journal or of a flow is removed through the inbox.
     let mut entries = BTreeMap::<_, usize>::new();

@@ -11,12 +11,17 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub const LEASE: Millis = 1000;
 
+/// In the slot of the partition.
+const CLOCK: &str = "clock{default.0}";
+
 pub struct Clocked {
     pub store: Arc<dyn Backend>,
     pub partition: Partition,
     clock: Arc<AtomicU64>,
     claims: AtomicU64,
-    redis: Option<(Server, Mutex<redis::Connection>)>,
+    /// To the server that has the partition.
+    redis: Option<Mutex<redis::Connection>>,
+    server: Option<Server>,
 }
 
 /// One claim's jobs.
@@ -67,16 +72,25 @@ impl Clocked {
 
     pub async fn redis() -> Self {
         let server = Server::start();
-        let edit = ("call('TIME')", "{ 0, call('GET', 'clock') * 1000 }");
-        let client = rig::edited_client(&server.url(), &[edit]).await.unwrap();
-        let connection = Mutex::new(server.connection());
-        Self::new(client.store().clone(), Arc::default(), Some((server, connection)))
+        let clocked = Self::at(&server.url(), &server).await;
+        Self { server: Some(server), ..clocked }
+    }
+
+    pub async fn cluster(cluster: &rig::Cluster) -> Self {
+        cluster.nodes.iter().for_each(|node| _ = node.try_run::<()>("FLUSHALL"));
+        Self::at(&cluster.url(), &cluster.nodes[cluster.owner(CLOCK)]).await
+    }
+
+    async fn at(url: &str, server: &Server) -> Self {
+        let clock = format!("{{ 0, call('GET', '{CLOCK}') * 1000 }}");
+        let client = rig::edited_client(url, &[("call('TIME')", &clock)]).await.unwrap();
+        Self::new(client.store().clone(), Arc::default(), Some(Mutex::new(server.connection())))
     }
 
     fn new(
         store: Arc<dyn Backend>,
         clock: Arc<AtomicU64>,
-        redis: Option<(Server, Mutex<redis::Connection>)>,
+        redis: Option<Mutex<redis::Connection>>,
     ) -> Self {
         let this = Self {
             store,
@@ -84,6 +98,7 @@ impl Clocked {
             clock,
             claims: 0.into(),
             redis,
+            server: None,
         };
         this.advance(1_800_000_000_000);
         this
@@ -95,25 +110,23 @@ impl Clocked {
 
     pub fn advance(&self, by: Millis) {
         self.clock.fetch_add(by, SeqCst);
-        if let Some((_, connection)) = &self.redis {
-            redis::cmd("SET").arg("clock").arg(self.now()).exec(&mut *connection.lock()).unwrap();
+        if let Some(connection) = &self.redis {
+            redis::cmd("SET").arg(CLOCK).arg(self.now()).exec(&mut *connection.lock()).unwrap();
         }
     }
 
     /// Each job's state, by the keys. Only Redis has keys.
     pub fn audit(&self) -> Option<std::collections::BTreeMap<Uid, State>> {
-        self.redis
-            .as_ref()
-            .map(|(_, connection)| crate::audit::audit(&mut connection.lock(), "default"))
+        self.redis.as_ref().map(|connection| crate::audit::audit(&mut connection.lock(), "default"))
     }
 
     pub fn server(&self) -> Option<&Server> {
-        self.redis.as_ref().map(|(server, _)| server)
+        self.server.as_ref()
     }
 
     pub async fn send(&self, origin: Origin, jobs: &[NewJob]) -> Vec<Admission> {
         self.store
-            .enqueue(&self.partition, &Batch { origin, jobs: jobs.iter().collect() })
+            .enqueue(&self.partition, &Batch { origin, shards: 1, jobs: jobs.iter().collect() })
             .await
             .unwrap()
     }

@@ -5,7 +5,7 @@ use jobs::{Priority, State};
 use jobs_core::store::admin::{Acted, Action, Setting};
 use jobs_core::store::*;
 
-on_both_stores! { Clocked:
+on_every_store! { Clocked:
     jobs_start_by_priority_then_in_order,
     a_delayed_job_is_never_early,
     many_due_jobs_move_in_bounded_steps,

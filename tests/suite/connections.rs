@@ -95,7 +95,7 @@ async fn namespaces_and_databases_keep_jobs_apart() {
 }
 
 /// The rule that docs/redis.md gives.
-fn documented_acl() -> &'static str {
+pub fn documented_acl() -> &'static str {
     let rule =
         include_str!("../../docs/redis.md").lines().find(|line| line.starts_with("ACL SETUSER"));
     rule.expect("docs/redis.md has an ACL rule")

@@ -6,7 +6,7 @@ use jobs::{Batch, Context, ErrorKind, Flow, State, Stored, job};
 use rig::{Proxy, Server, Trap, contracts, until};
 use std::time::Duration;
 
-on_both_stores!(App:
+on_every_store!(App:
     results_fan_out_and_in_across_queues,
     a_wide_flow_is_sorted_in_many_steps,
     nodes_keep_their_retries_limits_and_delays,
@@ -274,7 +274,7 @@ async fn a_mistaken_flow_stores_nothing(app: App) {
         "`output.optional()`",
     );
     assert_has(refused(|flow, _| _ = flow.add(say("x".repeat(2 << 20)))).await, "over the limit");
-    assert_eq!(app.client.stats().await.unwrap(), []);
+    assert!(app.client.stats().await.unwrap().iter().all(|queue| queue.ready + queue.waiting == 0));
     assert_has(
         "vip.0.019b56d2c1f07c3a8e51b0d6a4f2c97e".parse::<jobs::FlowId>().unwrap_err(),
         "not the id of a flow",

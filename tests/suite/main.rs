@@ -20,11 +20,29 @@ macro_rules! on_both_stores {
     )*};
 }
 
+/// Like `on_both_stores`, with one more test that runs them all in turn on a cluster.
+macro_rules! on_every_store {
+    ($rig:ty: $($test:ident),* $(,)?) => {
+        on_both_stores!($rig: $($test),*);
+
+        #[test]
+        fn on_a_cluster() {
+            let cluster = rig::Cluster::start();
+            $(
+                println!("{}", stringify!($test));
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                runtime.unwrap().block_on(async { $test(<$rig>::cluster(&cluster).await).await });
+            )*
+        }
+    };
+}
+
 mod app;
 mod audit;
 mod clocked;
 mod site;
 
+mod access;
 mod arguments;
 mod bulk;
 mod command_line;
@@ -42,5 +60,7 @@ mod results;
 mod rules;
 mod running;
 mod schedules;
+mod shards;
 mod shutdown;
 mod steps;
+mod topologies;

@@ -6,7 +6,7 @@ use jobs::{Context, ErrorKind, Progress, State, job};
 use rig::{Proxy, Server, until};
 use std::time::Duration;
 
-on_both_stores!(App:
+on_every_store!(App:
     a_result_is_typed_and_outlasts_retries,
     a_wait_says_why_there_is_no_result,
     a_job_that_keeps_nothing_cannot_be_waited_for,

@@ -5,7 +5,7 @@ use jobs::{Priority, Rate, State};
 use jobs_core::store::admin::{Acted, Action, Override, Setting};
 use jobs_core::store::*;
 
-on_both_stores! { Clocked:
+on_every_store! { Clocked:
     every_way_out_frees_the_lock_and_the_permit,
     a_crash_frees_the_permit_and_keeps_the_lock,
     a_rate_holds_in_every_window_and_an_idle_key_leaves_nothing,

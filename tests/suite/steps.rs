@@ -5,7 +5,7 @@ use jobs::{Context, State, job};
 use rig::until;
 use std::time::Duration;
 
-on_both_stores!(App:
+on_every_store!(App:
     a_retry_skips_the_steps_that_are_saved,
     a_sleeping_job_holds_no_slot_and_cannot_swallow_it,
     a_signal_may_come_before_or_after_the_wait,

@@ -1,7 +1,7 @@
 //! Limits that an operator sets for one key, over those in the code.
 
 use crate::identity::Identity;
-use crate::store::admin::Override;
+use crate::store::{admin::Override, rank_of};
 use crate::{Client, Error, ErrorKind, Job, Rate, Result};
 use serde::Serialize;
 
@@ -53,6 +53,9 @@ impl Client {
             return Err(invalid("it has no `key`, so give `()` for one"));
         }
         let name = identity.key_name(J::SPEC).map_err(|cause| invalid(&cause))?;
-        Ok(self.store().limit(&self.partition(J::SPEC.queue)?, &name, change).await?)
+        let queue = self.partition(J::SPEC.queue)?;
+        let layout = self.layout(&queue).await?;
+        let shard = queue.with_shard(layout.numbers[rank_of(name.as_bytes(), layout.shards)]);
+        Ok(self.store().limit(&shard, &name, change).await?)
     }
 }

@@ -4,10 +4,12 @@ mod current;
 mod limits;
 mod middleware;
 mod outlet;
+mod routes;
 mod unsent;
 mod watchers;
 
 pub use middleware::{Enqueue, Enqueued, Outgoing};
+pub(crate) use routes::check_shardable;
 pub(crate) use unsent::{RESEND_WITHIN, Unsent, send_one};
 pub(crate) use watchers::Watch;
 
@@ -37,6 +39,7 @@ struct Inner {
     options: ClientOptions,
     buffer: Arc<Semaphore>,
     middleware: RwLock<Arc<Middleware>>,
+    routes: routes::Routes,
     outlets: RuntimeLocal<Arc<Outlets>>,
     watchers: RuntimeLocal<Arc<watchers::Watchers>>,
 }
@@ -67,6 +70,7 @@ impl Client {
             options,
             buffer,
             middleware: RwLock::default(),
+            routes: routes::Routes::default(),
             outlets: RuntimeLocal::default(),
             watchers: RuntimeLocal::default(),
         }))
@@ -91,7 +95,8 @@ impl Client {
     pub async fn stats(&self) -> Result<Vec<QueueStats>> {
         let partitions = self.store().partitions().await?;
         let stats = partitions.iter().map(|partition| self.store().stats(partition));
-        Ok(futures_util::future::try_join_all(stats).await?)
+        let shards = futures_util::future::try_join_all(stats).await?;
+        Ok(shards.chunk_by(|a, b| a.name == b.name).map(QueueStats::total).collect())
     }
 
     #[doc(hidden)]

@@ -8,9 +8,12 @@ use crate::store::{
     StoreError, Uid,
 };
 use parking_lot::Mutex;
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
+
+/// Jobs that any shard could take wait this long for their turn at one.
+const MOVE_AFTER: Duration = Duration::from_millis(250);
 
 /// The way into one partition, from one runtime.
 pub(super) struct Outlet {
@@ -30,6 +33,8 @@ struct State {
 /// One caller's jobs, which stay together.
 pub(super) struct Parcel {
     pub(super) jobs: Vec<NewJob>,
+    /// How many shards their queue was believed to have.
+    shards: usize,
     bytes: usize,
     progress: Mutex<Progress>,
 }
@@ -59,9 +64,14 @@ struct Waiter {
 }
 
 impl Parcel {
-    pub(super) fn new(jobs: Vec<NewJob>) -> Arc<Self> {
+    pub(super) fn new(jobs: Vec<NewJob>, shards: usize) -> Arc<Self> {
         let bytes = jobs.iter().map(|job| job.envelope.len()).sum();
-        Arc::new(Self { jobs, bytes, progress: Mutex::default() })
+        Arc::new(Self { jobs, shards, bytes, progress: Mutex::default() })
+    }
+
+    /// Whether any other shard would do as well.
+    pub(super) fn is_movable(&self) -> bool {
+        self.shards > 1 && self.jobs.iter().all(|job| job.binding().is_none())
     }
 
     /// About how much memory it takes.
@@ -95,18 +105,27 @@ impl Outlet {
         if let Some(last) = idle {
             tokio::spawn(self.clone().drain(last));
         }
-        if let Ok(Ok(delivery)) = timeout_at(deadline, &mut answer).await {
-            return delivery;
-        }
-        // The sender takes this lock too, so the parcel is either in doubt by now or never sent.
-        let doubt = {
+        let doubt = loop {
+            let until = if parcel.is_movable() {
+                deadline.min(Instant::now() + MOVE_AFTER)
+            } else {
+                deadline
+            };
+            if let Ok(delivery) = timeout_at(until, &mut answer).await {
+                return delivery
+                    .unwrap_or_else(|_| Err((self.timed_out(), parcel.progress.lock().doubt)));
+            }
+            // The sender takes this lock too, so the parcel is either in doubt by now or never sent.
             let mut progress = parcel.progress.lock();
+            if until < deadline && progress.doubt.is_some() {
+                continue;
+            }
             answer.close();
             if let Ok(delivery) = answer.try_recv() {
                 return delivery;
             }
             progress.gave_up = true;
-            progress.doubt
+            break progress.doubt;
         };
         Err((self.timed_out(), doubt))
     }
@@ -143,10 +162,12 @@ impl Outlet {
         let mut state = self.state.lock();
         let next = Receipt { number: receipt.number + 1, ..*receipt };
         let sent = Instant::now();
-        let (mut waiters, mut jobs, mut bytes) = (Vec::new(), 0, 0);
+        let (mut waiters, mut jobs, mut bytes) = (Vec::<Waiter>::new(), 0, 0);
         while let Some(waiter) = state.queue.pop_front_if(|Waiter { parcel, .. }| {
             jobs == 0
-                || (jobs + parcel.jobs.len() <= BATCH_JOBS && bytes + parcel.bytes <= BATCH_BYTES)
+                || (parcel.shards == waiters[0].parcel.shards
+                    && jobs + parcel.jobs.len() <= BATCH_JOBS
+                    && bytes + parcel.bytes <= BATCH_BYTES)
         }) {
             let mut progress = waiter.parcel.progress.lock();
             if !waiter.reply.is_closed() {
@@ -173,7 +194,8 @@ impl Outlet {
         receipt: Receipt,
     ) -> (Result<Vec<Admission>, StoreError>, bool) {
         let jobs = waiters.iter().flat_map(|waiter| &waiter.parcel.jobs).collect();
-        let batch = Batch { origin: Origin::Producer(receipt), jobs };
+        let batch =
+            Batch { origin: Origin::Producer(receipt), shards: waiters[0].parcel.shards, jobs };
         let (mut in_doubt, mut failures) = (false, 0);
         loop {
             let answer = self.store.enqueue(&self.partition, &batch).await;

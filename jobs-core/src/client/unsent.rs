@@ -1,12 +1,13 @@
 //! Jobs on their way to a store, and what is known of each. A failed enqueue's error keeps this,
 //! so that it can be finished later.
 
-use super::BUFFER_BYTES;
 use super::outlet::{Delivery, Doubt, Parcel};
+use super::{BUFFER_BYTES, check_shardable};
 use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
 use crate::error::Unfinished;
-use crate::store::{Admission, Batch, Fault, NewJob, Origin, Partition, StoreError};
+use crate::job::Spec;
+use crate::store::{Admission, BATCH_JOBS, Batch, Fault, NewJob, Origin, Partition, StoreError};
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored};
 use futures_util::future::join_all;
 use std::{sync::Arc, time::Duration};
@@ -16,8 +17,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 /// Safely within the store's [`RECEIPT_HORIZON`](crate::store::RECEIPT_HORIZON).
 pub(crate) const RESEND_WITHIN: Duration = Duration::from_mins(10);
 
+/// A round that begins just before the deadline gets this long, so as not to end in doubt.
+const LAST_TRY: Duration = Duration::from_millis(100);
+
 pub(crate) struct Unsent {
-    name: &'static str,
+    spec: &'static Spec,
+    /// The shard for the first job that is not bound to one.
+    turn: usize,
     /// For a chunk of `enqueue_all`: how many calls were stored before it.
     before: Option<usize>,
     /// A handle for each call that is stored.
@@ -29,6 +35,10 @@ pub(crate) struct Unsent {
 struct Shipment {
     client: Client,
     partition: Partition,
+    /// How many shards the queue was believed to have.
+    shards: usize,
+    /// Why the jobs that are left should try another shard.
+    detour: Option<Detour>,
     /// How long to wait for room in a full queue.
     patience: Duration,
     /// Those that are not known to be stored, and the place of each in `handles`.
@@ -38,29 +48,54 @@ struct Shipment {
     stored: Vec<(usize, Handle)>,
 }
 
-pub(crate) async fn send_one(name: &'static str, job: Addressed) -> Result<Handle> {
-    let mut unsent = Unsent { before: None, ..Unsent::bulk(name, 0) };
+#[derive(Clone, Copy, PartialEq)]
+enum Detour {
+    Moved,
+    OutOfReach,
+}
+
+pub(crate) async fn send_one(spec: &'static Spec, job: Addressed) -> Result<Handle> {
+    let mut unsent = Unsent { before: None, ..Unsent::bulk(spec, 0) };
     unsent.push(job);
     Ok(unsent.send().await?.remove(0))
 }
 
 impl Unsent {
-    pub(crate) fn bulk(name: &'static str, before: usize) -> Self {
-        Self { name, before: Some(before), handles: Vec::new(), shipments: Vec::new() }
+    pub(crate) fn bulk(spec: &'static Spec, before: usize) -> Self {
+        Self {
+            spec,
+            turn: fastrand::usize(..1 << 30),
+            before: Some(before),
+            handles: Vec::new(),
+            shipments: Vec::new(),
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.handles.len()
     }
 
-    pub(crate) fn push(&mut self, Addressed { client, partition, job, patience }: Addressed) {
-        let same =
-            |shipment: &Shipment| shipment.partition == partition && shipment.client.is(&client);
+    pub(crate) fn push(&mut self, job: Addressed) {
+        self.handles.push(None);
+        self.route(job, self.handles.len() - 1);
+    }
+
+    fn route(&mut self, Addressed { client, partition, job, patience }: Addressed, place: usize) {
+        // After its first chunk, a bulk enqueue deals jobs in runs, which make for larger batches.
+        let run = if self.before.unwrap_or(0) > 0 { BATCH_JOBS / 4 } else { 1 };
+        let (partition, shards) = client.route(&partition, &job, self.turn + place / run);
+        let same = |it: &Shipment| {
+            (&it.partition, it.shards) == (&partition, shards)
+                && it.client.is(&client)
+                && it.doubt.is_none()
+        };
         let index = self.shipments.iter().position(same).unwrap_or_else(|| {
             let (jobs, places, stored) = Default::default();
             self.shipments.push(Shipment {
                 client,
                 partition,
+                shards,
+                detour: None,
                 patience,
                 jobs,
                 places,
@@ -71,9 +106,30 @@ impl Unsent {
         });
         let shipment = &mut self.shipments[index];
         shipment.patience = shipment.patience.max(patience);
-        shipment.places.push(self.handles.len());
+        shipment.places.push(place);
         shipment.jobs.push(job);
-        self.handles.push(None);
+    }
+
+    /// Finds other shards for the shipments that need them.
+    async fn reroute(&mut self) {
+        let (mut strays, mut asked) = (Vec::new(), Vec::new());
+        for Shipment { client, partition, detour, patience, jobs, places, .. } in
+            self.shipments.extract_if(.., |it| it.detour.is_some()).collect::<Vec<_>>()
+        {
+            let queue = partition.with_shard(0);
+            if detour == Some(Detour::OutOfReach) {
+                client.avoid(&partition);
+            } else if !asked.contains(&queue) {
+                // If this fails, the jobs come back here.
+                client.layout(&queue).await.ok();
+                asked.push(queue.clone());
+            }
+            let address =
+                |job| Addressed { client: client.clone(), partition: queue.clone(), job, patience };
+            strays.extend(places.into_iter().zip(jobs.into_iter().map(address)));
+        }
+        strays.sort_by_key(|(place, _)| *place);
+        strays.into_iter().for_each(|(place, job)| self.route(job, place));
     }
 
     /// Sends through the middleware of the first call's client.
@@ -81,27 +137,44 @@ impl Unsent {
         let Some(middleware) = self.shipments.first().map(|first| first.client.middleware()) else {
             return Ok(Vec::new());
         };
-        let (name, before) = (self.name, self.before);
-        let sent = middleware.send(name, self.len(), self.ship()).await;
+        let (spec, before) = (self.spec, self.before);
+        let sent = middleware.send(spec.name, self.len(), self.ship()).await;
         // An error of the middleware's own must still say how far a bulk enqueue got.
         sent.map_err(|error| match before {
-            Some(before) if !error.has_unsent() => Self::bulk(name, before).into_error(error),
+            Some(before) if !error.has_unsent() => Self::bulk(spec, before).into_error(error),
             _ => error,
         })
     }
 
     async fn ship(mut self) -> Result<Vec<Handle>> {
-        let sent = join_all(self.shipments.iter_mut().map(Shipment::send)).await;
-        for (place, handle) in self.shipments.iter_mut().flat_map(|each| each.stored.drain(..)) {
-            self.handles[place] = Some(handle);
-        }
-        self.shipments.retain(|shipment| !shipment.jobs.is_empty());
-        let Some(error) = sent.into_iter().find_map(Result::err) else {
-            return Ok(self.handles.into_iter().flatten().collect());
+        let (spec, mut rounds) = (self.spec, 0);
+        let deadline = Instant::now()
+            + self.shipments.first().map_or(Duration::ZERO, |first| first.client.enqueue_timeout());
+        let error = loop {
+            let sent =
+                join_all(self.shipments.iter_mut().map(|shipment| shipment.send(spec, deadline)))
+                    .await;
+            for (place, handle) in self.shipments.iter_mut().flat_map(|each| each.stored.drain(..))
+            {
+                self.handles[place] = Some(handle);
+            }
+            self.shipments.retain(|shipment| !shipment.jobs.is_empty());
+            let Some(error) = sent.into_iter().find_map(Result::err) else {
+                return Ok(self.handles.into_iter().flatten().collect());
+            };
+            if Instant::now() >= deadline
+                || self.shipments.iter().any(|shipment| shipment.detour.is_none())
+            {
+                break error;
+            } else if rounds > 0 {
+                sleep_until(deadline.min(Instant::now() + reconnect_pause(rounds))).await;
+            }
+            rounds += 1;
+            Box::pin(self.reroute()).await;
         };
         let error = error.prefixed(match self.stored() {
-            Stored::No => format!("`{}` was not stored", self.name),
-            Stored::Maybe => format!("`{}` may or may not be stored", self.name),
+            Stored::No => format!("`{}` was not stored", self.spec.name),
+            Stored::Maybe => format!("`{}` may or may not be stored", self.spec.name),
         });
         Err(self.into_error(error))
     }
@@ -136,7 +209,9 @@ impl Unsent {
 }
 
 impl Shipment {
-    async fn send(&mut self) -> Result {
+    async fn send(&mut self, spec: &Spec, deadline: Instant) -> Result {
+        self.detour = None;
+        check_shardable(spec, self.shards)?;
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::new(ErrorKind::NotConnected, "enqueueing needs a Tokio runtime"));
         }
@@ -150,7 +225,13 @@ impl Shipment {
         }
         let (mut last_try, mut refusals) = (Instant::now() + self.patience, 0);
         while !self.jobs.is_empty() {
-            if refusals > 0 {
+            if self.detour.is_some() {
+                let queue = self.partition.queue();
+                let message = format!(
+                    "queue `{queue}` is being resharded; if that was interrupted, run `queue {queue} --shards N` again"
+                );
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            } else if refusals > 0 {
                 if Instant::now() >= last_try {
                     let queue = self.partition.queue();
                     let message = format!(
@@ -160,9 +241,18 @@ impl Shipment {
                 }
                 sleep_until(last_try.min(Instant::now() + reconnect_pause(refusals))).await;
             }
-            let parcel = Parcel::new(std::mem::take(&mut self.jobs));
-            let admissions = self.deliver(&parcel).await.map_err(|(error, doubt)| {
+            let parcel = Parcel::new(std::mem::take(&mut self.jobs), self.shards);
+            // Waiting for room has a limit of its own.
+            let deadline = if refusals > 0 {
+                Instant::now() + self.client.enqueue_timeout()
+            } else {
+                deadline.max(Instant::now() + LAST_TRY)
+            };
+            let admissions = self.deliver(&parcel, deadline).await.map_err(|(error, doubt)| {
                 (self.jobs, self.doubt) = (parcel.jobs.clone(), doubt);
+                let can_move =
+                    doubt.is_none() && error.fault == Fault::Unreachable && parcel.is_movable();
+                self.detour = can_move.then_some(Detour::OutOfReach);
                 error
             })?;
             self.record(&parcel.jobs, admissions);
@@ -174,8 +264,7 @@ impl Shipment {
         Ok(())
     }
 
-    async fn deliver(&self, parcel: &Arc<Parcel>) -> Delivery {
-        let deadline = Instant::now() + self.client.0.options.enqueue_timeout;
+    async fn deliver(&self, parcel: &Arc<Parcel>, deadline: Instant) -> Delivery {
         let outlet = self.client.outlet(&self.partition);
         let weight = parcel.weight().min(BUFFER_BYTES) as u32;
         // Yielding while there is room would reorder calls that one task made in order.
@@ -192,7 +281,11 @@ impl Shipment {
             let message = "it was first sent over 10 minutes ago, and the store no longer knows";
             return Err(StoreError::new(Fault::Refused, message));
         }
-        let question = Batch { origin: Origin::Producer(doubt.receipt), jobs: Vec::new() };
+        let question = Batch {
+            origin: Origin::Producer(doubt.receipt),
+            shards: self.shards,
+            jobs: Vec::new(),
+        };
         let answer = self.client.store().enqueue(&self.partition, &question).await?;
         Ok(answer.get(doubt.offset..doubt.offset + self.jobs.len()).map(<[_]>::to_vec))
     }
@@ -204,7 +297,9 @@ impl Shipment {
             let uid = match admission {
                 Admission::Stored => job.id,
                 Admission::Duplicate(first) => first,
-                Admission::Full => {
+                Admission::Full | Admission::Moved => {
+                    self.detour =
+                        self.detour.or((admission == Admission::Moved).then_some(Detour::Moved));
                     self.jobs.push(job.clone());
                     self.places.push(place);
                     continue;

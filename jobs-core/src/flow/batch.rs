@@ -10,7 +10,7 @@ use std::time::Duration;
 ///
 /// A batch is a kind of [`Flow`]: it is stored whole or not at all, and has the same handle.
 ///
-/// ```
+/// ```standalone_crate
 /// #[jobs::job]
 /// async fn remind(user_id: u64) {}
 ///

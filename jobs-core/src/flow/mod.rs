@@ -10,7 +10,7 @@ pub use batch::Batch;
 pub use handle::{FlowHandle, FlowId, FlowStatus};
 pub(crate) use inputs::{Wire, fetch_inputs};
 pub use node::{Input, Node, Output, Wired, Wiring};
-pub(crate) use staging::{UnsentFlow, address};
+pub(crate) use staging::{RUN, UnsentFlow, address, learn_layouts};
 
 use crate::store::{Role, Uid};
 use crate::{Client, Job, Result};
@@ -22,7 +22,7 @@ use std::{fmt, time::Duration};
 /// [`add`](Self::add) returns an [`Output`], which stands for a job's result and can be given to
 /// later jobs as an argument. The compiler checks its type.
 ///
-/// ```
+/// ```standalone_crate
 /// #[jobs::job]
 /// async fn square(n: u64) -> u64 {
 ///     n * n
@@ -80,7 +80,7 @@ impl Flow {
 
     /// Stores the flow, whole or not at all, even if this process dies or the future is dropped.
     pub async fn enqueue(self) -> Result<FlowHandle> {
-        UnsentFlow::plan(self)?.send().await
+        UnsentFlow::plan(self).await?.send().await
     }
 }
 

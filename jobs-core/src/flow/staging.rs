@@ -13,10 +13,13 @@ use crate::store::{
     Terms, millis,
 };
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored, relay};
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::collections::{BTreeMap, VecDeque};
+use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};
 
 const MOST_JOBS: usize = 1_000_000;
+/// This many jobs in a row share a shard, the first with the flow's home, which saves messages.
+pub(crate) const RUN: usize = 16;
 const KEEP: Duration = Duration::from_hours(24);
 const KEEP_FAILED: Duration = Duration::from_hours(7 * 24);
 
@@ -36,12 +39,31 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Invalid, message)
 }
 
-/// Checks and addresses a job of the flow `id`.
+/// Learns the layouts of these jobs' queues. A flow's jobs cannot be forwarded, so for those with limits
+/// the layout must be the latest.
+pub(crate) async fn learn_layouts(client: &Client, drafts: Vec<&Draft>) -> Result {
+    let mut queues = BTreeMap::<_, bool>::new();
+    drafts
+        .into_iter()
+        .for_each(|draft| *queues.entry(draft.queue()).or_default() |= draft.spec.limits.is_some());
+    for (queue, is_bound) in queues {
+        let queue = client.partition(queue)?;
+        if is_bound {
+            persist(client, &mut false, || client.layout(&queue)).await?;
+        } else if client.is_layout_due(&queue) {
+            client.layout(&queue).await.ok();
+        }
+    }
+    Ok(())
+}
+
+/// Checks and addresses a job of the flow `id`. `turn` is as for [`Client::route`].
 pub(crate) fn address(
     mut draft: Draft,
     client: &Client,
     id: &FlowId,
     role: Role,
+    turn: usize,
 ) -> Result<Addressed> {
     let name = draft.spec.name;
     if draft.spec.is_locked() {
@@ -52,7 +74,8 @@ pub(crate) fn address(
     }
     (draft.options.extras.flow, draft.options.extras.member) =
         (Some(id.clone()), role == Role::Member);
-    let addressed = draft.on(client).address()?;
+    let mut addressed = draft.on(client).address()?;
+    addressed.partition = client.route(&addressed.partition, &addressed.job, turn).0;
     if addressed.client.store().address() != client.store().address() {
         return Err(invalid(format!(
             "`{name}` is for another store, and all the jobs must be in one"
@@ -93,21 +116,32 @@ fn wire(draft: &mut Draft, links: &Links, id: &FlowId) -> Result<Vec<(u32, bool)
 }
 
 impl UnsentFlow {
-    pub(super) fn plan(flow: Flow) -> Result<Self> {
+    pub(super) async fn plan(flow: Flow) -> Result<Self> {
         let noun = if flow.is_batch { "batch" } else { "flow" };
-        Self::check(flow, noun)
-            .map_err(|error| error.prefixed(format_args!("cannot enqueue the {noun}")))
+        let planned = async {
+            let client = flow.client.clone().map_or_else(Client::current, Ok)?;
+            let drafts: Vec<_> =
+                flow.parts.iter().filter_map(|(_, part)| part.draft.as_ref().ok()).collect();
+            learn_layouts(&client, drafts).await?;
+            Self::check(flow, client, noun)
+        };
+        planned.await.map_err(|error| error.prefixed(format_args!("cannot enqueue the {noun}")))
     }
 
-    fn check(Flow { id, parts, client, keep, is_batch }: Flow, noun: &'static str) -> Result<Self> {
+    fn check(
+        Flow { id, parts, keep, is_batch, .. }: Flow,
+        client: Client,
+        noun: &'static str,
+    ) -> Result<Self> {
         let too_large =
             |what, most| Error::new(ErrorKind::TooLarge, format!("it has over {most} {what}"));
         if parts.len() > MOST_JOBS {
             return Err(too_large("jobs", MOST_JOBS));
         }
-        let client = client.map_or_else(Client::current, Ok)?;
         let first = parts.iter().find_map(|(_, part)| part.draft.as_ref().ok());
-        let id = FlowId::new(client.partition(first.map_or("default", Draft::queue))?, id);
+        let (queue, turn) =
+            (client.partition(first.map_or("default", Draft::queue))?, fastrand::usize(..1 << 30));
+        let id = FlowId::new(client.shard_for(&queue, None, turn).0, id);
         let terms = Terms {
             batch: is_batch,
             keep: millis(keep.unwrap_or(KEEP)),
@@ -115,7 +149,7 @@ impl UnsentFlow {
         };
 
         let (mut nodes, mut edges, mut links_made) = (Vec::<StagedNode>::new(), Vec::new(), 0);
-        for (number, (role, Part { draft, links })) in (0..).zip(parts) {
+        for (number, (role, Part { draft, links })) in (0_u32..).zip(parts) {
             let mut draft = draft?;
             let mut before = wire(&mut draft, &links, &id)?;
             links_made += before.len();
@@ -133,7 +167,8 @@ impl UnsentFlow {
             if role == Role::Node && draft.spec.keep.is_none() {
                 draft.options.extras.keep.get_or_insert(millis(keep.unwrap_or(KEEP_RESULT)));
             }
-            let Addressed { partition: to, job, .. } = address(draft, &client, &id, role)?;
+            let Addressed { partition: to, job, .. } =
+                address(draft, &client, &id, role, turn + number as usize / RUN)?;
             let (after, regardless) = (before.len() as u32, links.regardless);
             nodes.push(StagedNode {
                 to,
@@ -188,7 +223,10 @@ impl UnsentFlow {
         }
         while let Some(chunk) = self.chunks.front() {
             let (sent, mut in_doubt) = (Instant::now(), false);
-            let staged = persist(&self.client, &self.id, chunk, &mut in_doubt).await;
+            let staged = persist(&self.client, &mut in_doubt, || {
+                self.client.store().stage(&self.id.key().partition, chunk)
+            })
+            .await;
             if in_doubt && chunk.commit.is_some() {
                 self.doubt.get_or_insert(sent);
             }
@@ -209,16 +247,15 @@ impl UnsentFlow {
     }
 }
 
-/// Sends a chunk until it is answered, or the client's patience is at an end.
-async fn persist(
+/// Sends a request until it is answered, or the client's patience is at an end.
+async fn persist<T, F: Future<Output = StoreResult<T>>>(
     client: &Client,
-    id: &FlowId,
-    chunk: &Stage,
     in_doubt: &mut bool,
-) -> StoreResult<bool> {
+    request: impl Fn() -> F,
+) -> StoreResult<T> {
     let (deadline, mut failures) = (Instant::now() + client.enqueue_timeout(), 0);
     loop {
-        let answer = timeout_at(deadline, client.store().stage(&id.key().partition, chunk)).await;
+        let answer = timeout_at(deadline, request()).await;
         let late = |_| {
             Err(crate::store::StoreError::new(
                 Fault::Unconfirmed,
@@ -226,7 +263,7 @@ async fn persist(
             ))
         };
         let error = match answer.unwrap_or_else(late) {
-            Ok(staged) => return Ok(staged),
+            Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
         *in_doubt |= matches!(error.fault, Fault::Unconfirmed | Fault::Broken);

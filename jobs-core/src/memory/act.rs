@@ -87,6 +87,9 @@ impl Shard {
             (Action::Retry, Dead | Cancelled) if job.verdict == Some(Verdict::Skip) => {
                 return Acted::Skipped;
             }
+            (Action::Retry, Dead | Cancelled) if self.is_misplaced(job.binding()) => {
+                return Acted::Moved;
+            }
             (Action::Retry, Dead | Cancelled) => {
                 if let Some(lock) = job.lock {
                     if let Some(holder) = self.holder_of(lock) {

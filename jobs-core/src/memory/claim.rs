@@ -57,7 +57,7 @@ impl Shard {
             next_tick: self.next_tick(),
             shelves: fastrand::choose_multiple(shelves, SHELVES_SHOWN).into_iter().collect(),
             cancels: self.cancels.iter().copied().take(CANCELS_SHOWN).collect(),
-            mail: !(self.outbox.is_empty() && self.inbox.is_empty()),
+            mail: !(self.outbox.is_empty() && (self.inbox.is_empty() || self.layout.frozen)),
         }
     }
 

@@ -9,7 +9,7 @@ use crate::store::{
 impl Shard {
     pub(super) fn enqueue(&mut self, batch: &Batch<'_>) -> Vec<Admission> {
         let answer = match &batch.origin {
-            Origin::Producer(receipt) => self.admit_produced(*receipt, &batch.jobs),
+            Origin::Producer(receipt) => self.admit_produced(*receipt, batch),
             Origin::Schedule(change) if self.change_schedule(change) => {
                 batch.jobs.iter().map(|job| self.admit(job, false, None)).collect()
             }
@@ -21,15 +21,28 @@ impl Shard {
         answer
     }
 
-    fn admit_produced(&mut self, receipt: Receipt, jobs: &[&NewJob]) -> Vec<Admission> {
+    fn admit_produced(
+        &mut self,
+        receipt: Receipt,
+        Batch { jobs, shards, .. }: &Batch<'_>,
+    ) -> Vec<Admission> {
         match self.receipts.get(&receipt.producer) {
             Some((number, answer, _)) if *number == receipt.number => return answer.clone(),
             Some((number, ..)) if *number > receipt.number => return Vec::new(),
             _ => {}
         }
         let admit = |job: &&NewJob| {
+            if *shards != self.layout.shards || self.is_misplaced(job.binding()) {
+                return Admission::Moved;
+            }
             let unfinished = (self.jobs.len() - self.dead.len() - self.finished.len()) as u64;
-            self.admit(job, self.settings.max_len().is_some_and(|most| unfinished >= most), None)
+            self.admit(
+                job,
+                self.settings
+                    .max_len()
+                    .is_some_and(|most| unfinished >= most.div_ceil(*shards as u64)),
+                None,
+            )
         };
         let answer: Vec<_> = jobs.iter().map(admit).collect();
         self.keep_receipt(receipt.producer, receipt.number, answer.clone());
@@ -96,6 +109,10 @@ impl Shard {
     }
 
     pub(super) fn admit(&mut self, new: &NewJob, full: bool, parent: Option<Uid>) -> Admission {
+        if self.is_misplaced(new.binding()) {
+            self.forward(new);
+            return Admission::Stored;
+        }
         let rules = new.rules.as_deref().cloned().unwrap_or_default();
         let (mut id, mut answer) = (new.id, Admission::Stored);
         if let Some(unique) = &rules.unique

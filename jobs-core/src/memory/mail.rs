@@ -114,7 +114,7 @@ impl Shard {
                 other => self.own_mail.push_back(other),
             }
         }
-        while self.allowance > 0 {
+        while self.allowance > 0 && !self.layout.frozen {
             let queued = self.inbox.pop_front();
             let is_new = queued.as_ref().is_none_or(|(ticket, _)| ticket.is_some());
             let next = queued.or_else(|| Some((None, self.own_mail.pop_front()?)));
@@ -174,7 +174,11 @@ impl Shard {
             letters: self.outbox.iter().take(page).cloned().collect(),
             last: self.letters,
             arrived: self.arrived,
-            sorted: if self.inbox.is_empty() { self.arrived + 1 } else { self.sorting },
+            sorted: if self.inbox.is_empty() || self.layout.frozen {
+                self.arrived + 1
+            } else {
+                self.sorting
+            },
         }
     }
 }

@@ -8,6 +8,7 @@ mod claim;
 mod enqueue;
 mod flows;
 mod journal;
+mod layout;
 mod limits;
 mod mail;
 mod nodes;
@@ -17,11 +18,11 @@ mod state;
 mod sweep;
 mod watch;
 
-use crate::store::admin::{Acted, Action, Admin, Override, Setting};
+use crate::store::admin::{Acted, Action, Admin, Override, Setting, count_on};
 use crate::store::{
-    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, FlowPage, Listener, Millis,
-    Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store,
-    StoreResult, Subscription, Sweep, Swept, Uid,
+    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, FlowPage, Layout, LayoutStep,
+    Listener, Millis, Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled,
+    Stage, Store, StoreResult, Subscription, Sweep, Swept, Uid,
 };
 use crate::{JobInfo, QueueSettings, QueueStats};
 use async_trait::async_trait;
@@ -227,6 +228,15 @@ impl Admin for MemoryStore {
 
     async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted> {
         self.with(home, |shard| shard.stop_flow(id))
+    }
+
+    async fn layout(&self, shard: &Partition, step: &LayoutStep) -> StoreResult<Layout> {
+        self.with(shard, |shard| shard.lay_out(step))
+    }
+
+    async fn spread(&self, _: &Partition, numbers: &mut Vec<u16>, count: usize) -> StoreResult<()> {
+        count_on(numbers, count);
+        Ok(())
     }
 
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {

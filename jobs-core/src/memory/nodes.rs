@@ -3,7 +3,7 @@
 use super::mail::{Cause, Message, Seat, ToFlow, ToJob, Verdict};
 use super::state::{Job, Place, Shard};
 use crate::State;
-use crate::store::{NewJob, Partition, Reason, Uid};
+use crate::store::{NewJob, Partition, RESHARDED, Reason, Uid};
 
 impl Shard {
     pub(super) fn send(&mut self, to: &Partition, message: ToJob) {
@@ -60,17 +60,23 @@ impl Shard {
         };
         self.jobs.insert(new.id, job);
         match verdict {
+            _ if self.is_misplaced(self.jobs[&new.id].binding()) => {
+                self.job(new.id).verdict = None;
+                self.note_error(new.id, RESHARDED);
+                self.finish(new.id, State::Dead, 0);
+            }
             Verdict::Go => self.set_going(new.id),
             _ => self.block(new.id),
         }
     }
 
     fn obey(&mut self, id: Uid, verdict: Verdict, reason: Reason, cause: Cause) {
+        let misplaced = self.is_misplaced(self.jobs[&id].binding());
         let job = self.job(id);
         job.verdict = Some(verdict).filter(|verdict| *verdict != Verdict::Go);
         match (&job.place, verdict) {
             (Place::Ended { .. }, Verdict::Wait | Verdict::Go)
-                if job.reason == Some(Reason::Dependency) =>
+                if job.reason == Some(Reason::Dependency) && !misplaced =>
             {
                 self.revive(id);
             }

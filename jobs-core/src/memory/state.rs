@@ -5,8 +5,8 @@ use super::journal::Journal;
 use super::limits::Key;
 use super::mail::{Cause, Message, Seat, Verdict};
 use crate::store::{
-    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Letter, Limits, Losses, MAX_DELAY, Millis,
-    OnDead, Partition, Reason, Uid, millis,
+    Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Layout, Letter, Limits, Losses, MAX_DELAY,
+    Millis, OnDead, Partition, Reason, Uid, millis,
 };
 use crate::{Failure, Progress, QueueSettings, QueueStats, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -17,6 +17,8 @@ pub(super) type Entry = (u8, u64, Uid);
 #[derive(Default)]
 pub(super) struct Shard {
     pub(super) partition: Partition,
+    pub(super) layout: Layout,
+    pub(super) rank: usize,
     pub(super) now: Millis,
     pub(super) listed: bool,
     pub(super) settings: QueueSettings,

@@ -37,6 +37,7 @@ impl Shard {
             lost,
             lapsed: self.leases.values().any(|&deadline| deadline < self.now),
             chores: self.overdue() != [None; 2],
+            shards: self.layout.numbers.len(),
             outlook: self.outlook(),
         }
     }

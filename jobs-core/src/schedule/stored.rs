@@ -85,7 +85,7 @@ async fn replace(
             return Ok(existed);
         }
         let origin = Origin::Schedule(ScheduleChange { name: name.into(), expected, entry });
-        client.store().enqueue(partition, &Batch { origin, jobs: Vec::new() }).await?;
+        client.store().enqueue(partition, &Batch { origin, shards: 1, jobs: Vec::new() }).await?;
     }
     Err(Error::new(ErrorKind::Unavailable, "something else keeps changing the schedule"))
 }

@@ -36,19 +36,25 @@ impl Context {
         let mut added = saved.map_or(Ok(0), |(_, saved)| decode(name, &saved))?;
         let mut calls = calls.into_iter().skip(added);
         while added != ALL {
-            let (mut jobs, mut bytes) = (Vec::new(), 0);
-            while added != ALL && jobs.len() < SORT_STEPS && bytes < BATCH_BYTES {
+            let (mut drafts, mut bytes) = (Vec::new(), 0);
+            while added != ALL && drafts.len() < SORT_STEPS && bytes < BATCH_BYTES {
                 let Some(call) = calls.next() else {
                     added = ALL;
                     break;
                 };
-                let addressed = call
-                    .into_draft()
-                    .and_then(|draft| flow::address(draft, self.client(), batch, Role::Member));
-                let addressed = addressed.map_err(|error| mistake(name, error))?;
-                (added, bytes) = (added + 1, bytes + addressed.job.envelope.len());
-                jobs.push((addressed.partition, addressed.job));
+                let draft = call.into_draft().map_err(|error| mistake(name, error))?;
+                (added, bytes) = (added + 1, bytes + draft.size());
+                drafts.push(draft);
             }
+            flow::learn_layouts(self.client(), drafts.iter().collect()).await?;
+            let address = |(draft, turn): (_, usize)| {
+                flow::address(draft, self.client(), batch, Role::Member, turn / flow::RUN)
+            };
+            let addressed = drafts.into_iter().zip(fastrand::usize(..1 << 30)..).map(address);
+            let jobs = addressed
+                .map(|it| it.map(|it| (it.partition, it.job)))
+                .collect::<Result<_>>()
+                .map_err(|error| mistake(name, error))?;
             let joins = Joins { home: batch.key().partition.clone(), flow: batch.key().uid, jobs };
             self.put(entry.clone(), self.encode(name, &added)?, true, Some(joins)).await?;
         }

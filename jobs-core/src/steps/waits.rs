@@ -51,7 +51,7 @@ impl Context {
     ///
     /// It waits as [`sleep`](Self::sleep) does. If the value is not a `T`, the job ends dead.
     ///
-    /// ```
+    /// ```standalone_crate
     /// #[jobs::job]
     /// async fn refund(ctx: &jobs::Context, order: u64) -> jobs::Result<bool> {
     ///     let approved = ctx.signal("approval", std::time::Duration::from_secs(3600)).await?;

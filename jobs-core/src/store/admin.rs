@@ -1,6 +1,8 @@
 //! What operators and handles ask of a store.
 
-use super::{Due, FlowPage, Millis, Partition, Reason, StoreResult, Uid, system_time};
+use super::{
+    Due, FlowPage, Layout, LayoutStep, Millis, Partition, Reason, StoreResult, Uid, system_time,
+};
 use crate::codec::Envelope;
 use crate::shelf::Shelf;
 use crate::text::Printable;
@@ -35,6 +37,17 @@ pub trait Admin: Send + Sync + 'static {
     /// Marks a flow as cancelled. Sorting then passes that on to its jobs.
     async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted>;
 
+    /// Takes a step in changing a shard's layout, and returns that.
+    async fn layout(&self, shard: &Partition, step: &LayoutStep) -> StoreResult<Layout>;
+
+    /// Adds numbers for new shards of `queue` until there are `count`.
+    async fn spread(
+        &self,
+        queue: &Partition,
+        numbers: &mut Vec<u16>,
+        count: usize,
+    ) -> StoreResult<()>;
+
     /// Overrides a limit of one key.
     async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()>;
 
@@ -44,6 +57,12 @@ pub trait Admin: Send + Sync + 'static {
         partition: &Partition,
         changes: &[Setting],
     ) -> StoreResult<QueueSettings>;
+}
+
+/// [`Admin::spread`], where a shard's number does not matter.
+pub fn count_on(numbers: &mut Vec<u16>, count: usize) {
+    let next = numbers.iter().max().map_or(0, |highest| highest + 1);
+    numbers.extend((next..).take(count.saturating_sub(numbers.len())));
 }
 
 /// A change to one job.
@@ -81,6 +100,8 @@ pub enum Acted {
     Duplicate(Uid),
     /// Its flow does not let it run.
     Skipped,
+    /// Its key or its lock now belongs in another shard.
+    Moved,
 }
 
 /// A new value for one of the [`QueueSettings`].

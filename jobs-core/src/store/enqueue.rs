@@ -13,6 +13,8 @@ pub const RECEIPT_HORIZON: Duration = Duration::from_mins(15);
 pub struct Batch<'a> {
     /// What tells this batch from a copy of it.
     pub origin: Origin,
+    /// How many shards a producer believes the queue to have. If it is wrong, no job is admitted.
+    pub shards: usize,
     /// In order. A producer's batch with none asks what became of that number, and rules it out if
     /// it has not arrived.
     pub jobs: Vec<&'a NewJob>,
@@ -77,6 +79,13 @@ pub struct NewJob {
     pub rules: Option<Box<Rules>>,
 }
 
+impl NewJob {
+    /// What ties it to one shard.
+    pub fn binding(&self) -> Option<&[u8]> {
+        self.rules.as_ref()?.binding()
+    }
+}
+
 /// When a job may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -108,4 +117,6 @@ pub enum Admission {
     Duplicate(Uid),
     /// The queue is at its maximum length.
     Full,
+    /// It belongs in another shard, or the queue is being resharded.
+    Moved,
 }

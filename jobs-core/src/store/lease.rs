@@ -26,6 +26,8 @@ pub struct Pulse {
     pub lapsed: bool,
     /// A sweep would find something else to do.
     pub chores: bool,
+    /// How many shards the queue has ever had.
+    pub shards: usize,
     /// The backstop for a missed wake-up.
     pub outlook: Outlook,
 }

@@ -3,6 +3,7 @@
 use super::floor::{Claim, Floor, runner};
 use super::lease::Tenure;
 use super::pace::{PATIENCE, Pace};
+use super::share::Shares;
 use super::source::{Flight, Source};
 use super::{Shared, hooks, report, triage};
 use crate::JobId;
@@ -19,7 +20,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 pub(super) struct Dispatcher {
     pub(super) shared: Arc<Shared>,
     pub(super) sources: Vec<Source>,
-    strict: bool,
+    shares: Shares,
     /// Claim nothing more.
     pub(super) quiet: bool,
     pace: Pace,
@@ -48,14 +49,12 @@ struct Watch {
 }
 
 impl Dispatcher {
-    /// Without weights, the order of the partitions is strict.
+    /// Without weights, the order of the queues is strict.
     pub(super) fn new(shared: Arc<Shared>, weights: Option<Vec<u32>>) -> Self {
         let now = Instant::now();
-        let strict = weights.is_none();
-        let weights = weights.unwrap_or_else(|| vec![1; shared.posts.len()]);
         Self {
-            sources: weights.into_iter().map(|weight| Source::new(weight, now)).collect(),
-            strict,
+            sources: Vec::new(),
+            shares: Shares::new(shared.posts.len(), weights),
             quiet: false,
             pace: Pace::new(shared.concurrency, now),
             exchanges: FuturesUnordered::new(),
@@ -69,11 +68,13 @@ impl Dispatcher {
 
     /// Sends what can be sent, then handles one event. Safe to drop while it waits.
     pub(super) async fn turn(&mut self) {
-        let alarm = self.plan(Instant::now());
-        if self.timer.deadline() != alarm {
+        let now = Instant::now();
+        let alarm = self.plan(now);
+        // A timer that is set too early only makes for a look too many, and setting one is not free.
+        if alarm < self.timer.deadline() || self.timer.deadline() <= now {
             self.timer.as_mut().reset(alarm);
         }
-        self.arm_watch();
+        self.arm_watch(now);
         let woken = OptionFuture::from(self.watch.as_mut().map(|watch| &mut watch.woken));
         tokio::select! {
             biased;
@@ -94,7 +95,13 @@ impl Dispatcher {
         if now >= self.next_summary {
             self.next_summary = now + self.shared.report.summarise(self.shared.floor.lock().load());
         }
-        for (source, post) in self.sources.iter_mut().zip(&self.shared.posts) {
+        for (index, post) in self.shared.posts.iter().enumerate() {
+            if index == self.sources.len() {
+                self.sources.push(Source::new(now));
+                self.shares.add(post.queue, index);
+                self.shared.floor.lock().add_post();
+            }
+            let source = &mut self.sources[index];
             if let Some(outlook) = post.pulse.lock().take() {
                 source.overhear(outlook, now);
             }
@@ -110,7 +117,7 @@ impl Dispatcher {
         if stale_at(&floor).is_some_and(|stale| now >= stale) {
             self.pace.stalled(now, floor.totals);
             // All go back together, or a claim that is on its way would overtake them.
-            if self.asked() == 0 {
+            if self.asked(now) == 0 {
                 floor.hand_back(shared.concurrency);
                 self.sources
                     .iter_mut()
@@ -124,7 +131,9 @@ impl Dispatcher {
         drop(floor);
         self.start_runners(hired);
         let due = self.sources.iter().filter_map(|source| source.next_due);
-        due.chain(stale).chain(closing).fold(self.next_summary, Instant::min)
+        let silences =
+            self.sources.iter().filter_map(Source::patience_ends).filter(|end| *end > now);
+        due.chain(stale).chain(closing).chain(silences).fold(self.next_summary, Instant::min)
     }
 
     fn start_runners(&self, count: usize) {
@@ -134,66 +143,64 @@ impl Dispatcher {
     }
 
     /// How many jobs the exchanges in flight may bring.
-    fn asked(&self) -> usize {
-        self.sources.iter().flat_map(Source::flights).map(|flight| flight.asked).sum()
+    fn asked(&self, now: Instant) -> usize {
+        self.sources.iter().map(|source| source.asked(now)).sum()
     }
 
     /// Divides the worker's room among the partitions.
     fn share_out(&mut self, floor: &mut Floor, now: Instant) {
         let ahead = self.pace.ahead(now, floor.totals);
         let capacity = if self.quiet { 0 } else { self.shared.concurrency + ahead };
-        let taken = floor.load() + self.asked() + self.shared.announcing.load(Relaxed);
+        let taken = floor.load() + self.asked(now) + self.shared.announcing.load(Relaxed);
         let mut room = capacity.saturating_sub(taken);
+        // An open bundle has its slot already, and can be filled beyond that room.
+        let fills = !self.quiet && floor.load() <= self.shared.concurrency;
 
-        let mut order: Vec<_> = (0..self.sources.len()).collect();
-        let level = if self.strict { None } else { self.level(room, now) };
-        if level.is_some() {
-            order.sort_by(|&a, &b| {
-                self.sources[a].promised().total_cmp(&self.sources[b].promised())
-            });
-        }
-        for post in order {
-            let source = &self.sources[post];
-            let owed =
-                level.map(|level| ((level - source.promised()) * source.weight).ceil() as usize);
-            let share = owed.map_or(room, |owed| owed.min(room));
-            // An open bundle has its slot already.
-            let all_seated = floor.load() <= self.shared.concurrency;
-            let fills =
-                source.gathers && all_seated && !self.quiet && source.flights().count() == 0;
-            let unfilled = if fills { floor.gathering.room_at(post) } else { 0 };
-            room -= self.send(post, floor, share + unfilled, ahead).min(share);
-            if self.strict && self.sources[post].competes(now) {
+        for (queue, owed) in self.shares.divide(room, &self.sources, now) {
+            let mut share = owed.min(room);
+            self.shares.take_turns(queue, &mut self.sources, now);
+            for turn in 0..self.shares.posts(queue).len() {
+                let post = self.shares.posts(queue)[turn];
+                let source = &self.sources[post];
+                let fills = fills && source.gathers && source.flights().count() == 0;
+                let unfilled = if fills { floor.gathering.room_at(post) } else { 0 };
+                let offer = if source.responds(now) || source.flights().count() == 0 {
+                    share + unfilled
+                } else {
+                    0
+                };
+                let used = self.send(post, floor, offer, ahead, now).min(share);
+                (room, share) = (room - used, share - used);
+            }
+            if self.shares.strict && self.shares.competes(queue, &self.sources, now) {
                 room = 0;
             }
         }
     }
 
-    /// How far `room` would bring the busy partitions' service, shared out to make it equal.
-    fn level(&mut self, room: usize, now: Instant) -> Option<f64> {
-        let busy = self.sources.iter().filter(|source| source.competes(now));
-        let least = busy.map(|source| source.served).reduce(f64::min)?;
-        // A queue earns no credit while it has nothing to do.
-        self.sources.iter_mut().for_each(|source| source.served = source.served.max(least));
-        let busy = self.sources.iter().filter(|source| source.competes(now));
-        let (jobs, weight) = busy.fold((room as f64, 0.0), |(jobs, weight), source| {
-            (jobs + source.promised() * source.weight, weight + source.weight)
-        });
-        Some(jobs / weight)
-    }
-
     /// Starts exchanges with one partition, and returns how much of `room` they asked for.
-    fn send(&mut self, post: usize, floor: &mut Floor, room: usize, ahead: usize) -> usize {
+    fn send(
+        &mut self,
+        post: usize,
+        floor: &mut Floor,
+        room: usize,
+        ahead: usize,
+        now: Instant,
+    ) -> usize {
         let mut left = room;
         while let Some(lane) = self.sources[post].free_lane()
             && let Some(tenure) = self.shared.posts[post].tenure()
         {
             let count = left.min(BATCH_JOBS);
-            let shelves = self.wanted_shelves(post, floor, count);
+            let shelves = self.wanted_shelves(post, floor, count, now);
+            let siblings = self.shares.posts(self.shared.posts[post].queue).iter();
+            let turn_comes = self.sources[post].ready
+                && !self.quiet
+                && siblings.map(|&it| self.sources[it].asked(now)).sum::<usize>() > 0;
             let source = &mut self.sources[post];
             let claims = count > 0 && (source.ready || !shelves.is_empty());
             let worth_it = match source.flights().count() {
-                0 => claims || floor.has_unsettled(post),
+                0 if !turn_comes => claims || floor.has_unsettled(post),
                 // Overlapping pays only for a good batch: the reply on its way brings a chance too.
                 _ => claims && count >= ahead / 2,
             };
@@ -224,10 +231,16 @@ impl Dispatcher {
     }
 
     /// Room on a shelf is not reserved, so only one request at a time may count on it.
-    fn wanted_shelves(&self, post: usize, floor: &Floor, count: usize) -> Vec<(String, usize)> {
+    fn wanted_shelves(
+        &self,
+        post: usize,
+        floor: &Floor,
+        count: usize,
+        now: Instant,
+    ) -> Vec<(String, usize)> {
         let shelves = &self.sources[post].shelves;
         if shelves.is_empty()
-            || self.sources.iter().flat_map(Source::flights).any(|f| f.asked_shelves)
+            || self.sources.iter().flat_map(|source| source.expected(now)).any(|f| f.asked_shelves)
         {
             return Vec::new();
         }
@@ -260,7 +273,8 @@ impl Dispatcher {
         shared.spread(post, &answer.outlook);
         let store_time = answer.outlook.now;
         source.hear(id, answer.outlook, received);
-        source.served += answer.jobs.len() as f64 / source.weight;
+        source.served += answer.jobs.len() as u64;
+        self.shares.served(shared.posts[post].queue, answer.jobs.len());
         self.pace.claimed(&answer.jobs, received - sent);
 
         let claim =
@@ -285,7 +299,7 @@ impl Dispatcher {
 
     /// Keeps a blocking read on the partitions that have nothing. A busy one is left out, or a full
     /// worker would take the wake-ups meant for idle ones.
-    fn arm_watch(&mut self) {
+    fn arm_watch(&mut self, now: Instant) {
         let idle = || (0..self.sources.len()).filter(|&post| !self.sources[post].is_busy());
         match &mut self.watch {
             _ if self.quiet => self.watch = None,
@@ -300,7 +314,11 @@ impl Dispatcher {
             Some(_) => {}
             // A partition that was just woken is likely to be idle again in a moment. Waiting for
             // its answer saves an interruption.
-            None if self.sources.iter().flat_map(Source::flights).any(|flight| flight.poked) => {}
+            None if self
+                .sources
+                .iter()
+                .flat_map(|source| source.expected(now))
+                .any(|flight| flight.poked) => {}
             None => {
                 let posts: Vec<_> = idle().collect();
                 let (shared, listener) = (self.shared.clone(), self.listener.clone());

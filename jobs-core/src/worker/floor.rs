@@ -70,17 +70,21 @@ pub(super) struct Floor {
 }
 
 impl Floor {
-    pub(super) fn new(posts: usize, handlers: usize) -> Self {
+    pub(super) fn new(handlers: usize) -> Self {
         Self {
             backlog: VecDeque::new(),
             gathering: Gathering::default(),
             running: Slab::new(),
             runners: 0,
-            unsettled: (0..posts).map(|_| VecDeque::new()).collect(),
+            unsettled: Vec::new(),
             per_handler: vec![0; handlers],
             suspects: Vec::new(),
             totals: (0, Duration::ZERO),
         }
+    }
+
+    pub(super) fn add_post(&mut self) {
+        self.unsettled.push(VecDeque::new());
     }
 
     /// Jobs and bundles that are running or about to.

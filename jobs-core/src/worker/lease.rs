@@ -1,8 +1,8 @@
 //! Keeps one lease on each partition, from a thread that handlers cannot starve.
 
-use super::{Shared, upkeep};
+use super::{Shared, ticker, upkeep};
 use crate::store::{LANES, Millis, Outlook, Partition, Renewal, Uid, millis};
-use futures_util::future::{join, join_all};
+use futures_util::future::join;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, sync::Arc};
@@ -18,6 +18,8 @@ const WEDGED_AFTER_LEASES: u32 = 4;
 /// This worker's place in one partition.
 pub(super) struct Post {
     pub(super) partition: Partition,
+    /// The place of its queue among the worker's.
+    pub(super) queue: usize,
     tenure: Mutex<Option<Arc<Tenure>>>,
     /// There is a new tenure, until the dispatcher notices.
     pub(super) joined: AtomicBool,
@@ -48,9 +50,10 @@ impl Tenure {
 }
 
 impl Post {
-    pub(super) fn new(partition: Partition) -> Self {
+    pub(super) fn new(queue: usize, partition: Partition) -> Self {
         Self {
             partition,
+            queue,
             tenure: Mutex::default(),
             joined: AtomicBool::new(false),
             pulse: Mutex::default(),
@@ -133,8 +136,8 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<Retire> {
     let shared = shared.clone();
     let inline = shared.client.store().has_virtual_clock();
     let duties = async move {
-        let post = |post| join(renew(&shared, post), upkeep::run(&shared, post));
-        shared.retired.run_until_cancelled(join_all((0..shared.posts.len()).map(post))).await;
+        (0..shared.posts.len()).for_each(|index| attend(&shared, index));
+        shared.retired.cancelled().await;
     };
     if inline {
         tokio::spawn(duties);
@@ -148,7 +151,32 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<Retire> {
     Ok(retire)
 }
 
-async fn renew(shared: &Shared, index: usize) {
+/// Starts a post's duties.
+fn attend(shared: &Arc<Shared>, index: usize) {
+    let (own, retired) = (shared.clone(), || shared.retired.clone());
+    tokio::spawn(retired().run_until_cancelled_owned(async move {
+        join(renew(&own, index), upkeep::run(&own, index)).await
+    }));
+    // One of these can be busy for long, and the other calls the application's middleware, so they stay
+    // off the lease thread. Schedules are all in shard 0.
+    let handlers = &shared.workplace.runtime;
+    handlers.spawn(retired().run_until_cancelled_owned(upkeep::relay(shared.clone(), index)));
+    if shared.posts[index].partition.shard() == 0 {
+        handlers.spawn(retired().run_until_cancelled_owned(ticker::run(shared.clone(), index)));
+    }
+}
+
+/// Takes up the shards that a queue has gained. If that fails, the next renewal asks again.
+async fn follow_layout(shared: Arc<Shared>, queue: usize) {
+    let first = &shared.posts[queue].partition;
+    let numbers =
+        shared.client.layout(first).await.map(|layout| layout.numbers).unwrap_or_default();
+    let added =
+        numbers.into_iter().filter_map(|number| shared.posts.add(queue, first.with_shard(number)));
+    added.for_each(|index| attend(&shared, index));
+}
+
+async fn renew(shared: &Arc<Shared>, index: usize) {
     let (post, store) = (&shared.posts[index], shared.client.store());
     let mut contact = Contact { lease: millis(shared.lease), since: 0, last: 0 };
     loop {
@@ -170,6 +198,11 @@ async fn renew(shared: &Shared, index: usize) {
             if std::mem::take(&mut renewal.join) {
                 *post.tenure.lock() = Some(tenure.clone());
                 post.joined.store(true, Relaxed);
+            }
+            if index == post.queue
+                && pulse.shards > shared.posts.iter().filter(|other| other.queue == index).count()
+            {
+                tokio::spawn(follow_layout(shared.clone(), index));
             }
             let recover_until = contact.reached(pulse.outlook.now).filter(|_| pulse.lapsed);
             *post.recover_until.lock() = recover_until;

@@ -1,6 +1,6 @@
 //! The worker.
 //!
-//! - `dispatch` trades outcomes for jobs with the store, guided by `source` and `pace`.
+//! - `dispatch` trades outcomes for jobs with the store, guided by `source`, `share` and `pace`.
 //! - `floor` holds the jobs in between, `attempt` runs one, and `verdict` judges it.
 //! - `gather` and `bundle` do the same for handlers that take many calls at once.
 //! - `ticker` enqueues for schedules.
@@ -14,7 +14,9 @@ mod gather;
 mod hooks;
 mod lease;
 mod pace;
+mod posts;
 mod report;
+mod share;
 mod shutdown;
 mod source;
 mod ticker;
@@ -30,10 +32,9 @@ use crate::registry::Registry;
 use crate::{Client, Error, ErrorKind, Result};
 use dispatch::Dispatcher;
 use floor::Floor;
-use futures_util::future::join;
 use hooks::Hooks;
-use lease::Post;
 use parking_lot::Mutex;
+use posts::Posts;
 use report::Report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
@@ -78,7 +79,7 @@ struct Shared {
     announcing: AtomicUsize,
     concurrency: usize,
     lease: Duration,
-    posts: Vec<Post>,
+    posts: Posts,
     floor: Mutex<Floor>,
     /// Wakes the dispatcher.
     news: Notify,
@@ -187,16 +188,9 @@ impl Worker {
         let grace = self.grace.min(crate::store::MAX_DELAY);
         let (shared, weights) = self.prepare(quiet.clone())?;
         report::started(&shared);
+        let dispatcher = Dispatcher::new(shared.clone(), weights);
         let _retire = lease::start(&shared)
             .map_err(|error| setup(format!("cannot start the lease thread: {error}")))?;
-        for post in 0..shared.posts.len() {
-            // One calls the application's middleware, and the other can be busy for long, so they
-            // stay off the lease thread.
-            let duties =
-                join(ticker::run(shared.clone(), post), upkeep::relay(shared.clone(), post));
-            tokio::spawn(shared.retired.clone().run_until_cancelled_owned(duties));
-        }
-        let dispatcher = Dispatcher::new(shared, weights);
         let task = AbortOnDropHandle::new(tokio::spawn(dispatcher.run(quiet, hurry, grace)));
         task.await.map_err(|error| setup(format!("the worker stopped: {error}")))
     }
@@ -218,13 +212,12 @@ impl Worker {
             })?;
         }
         let runnable = self.check_lent(&registry)?;
-        let posts =
-            self.queues.iter().map(|(queue, _)| self.client.partition(queue).map(Post::new));
-        let posts: Vec<_> = posts.collect::<Result<_>>()?;
+        let posts = self.queues.iter().map(|(queue, _)| self.client.partition(queue));
+        let posts = Posts::new(posts.collect::<Result<_>>()?);
         let weighted = self.queues.iter().any(|(_, weight)| weight.is_some());
         let weights = weighted.then(|| self.queues.iter().map(|(_, w)| w.unwrap_or(1)).collect());
         let shared = Shared {
-            floor: Mutex::new(Floor::new(posts.len(), registry.handlers.len())),
+            floor: Mutex::new(Floor::new(registry.handlers.len())),
             client: self.client.clone(),
             registry,
             runnable,

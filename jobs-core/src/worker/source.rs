@@ -9,9 +9,8 @@ const UNRESPONSIVE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Source {
-    pub(super) weight: f64,
-    /// Jobs claimed, over the weight. The busy source with the least goes first.
-    pub(super) served: f64,
+    /// Jobs claimed. Among a queue's shards, the busy one with the least goes first.
+    pub(super) served: u64,
     /// A claim may find jobs.
     pub(super) ready: bool,
     /// There is news, so an exchange is owed even if there is no room: it passes the news on.
@@ -38,14 +37,8 @@ pub(super) struct Flight {
 }
 
 impl Source {
-    pub(super) fn new(weight: u32, now: Instant) -> Self {
-        Self {
-            weight: weight.into(),
-            ready: true,
-            poked: true,
-            silent_since: Some(now),
-            ..Self::default()
-        }
+    pub(super) fn new(now: Instant) -> Self {
+        Self { ready: true, poked: true, silent_since: Some(now), ..Self::default() }
     }
 
     pub(super) fn flights(&self) -> impl Iterator<Item = &Flight> {
@@ -57,14 +50,28 @@ impl Source {
         self.ready || self.poked || self.flights().any(|flight| flight.poked)
     }
 
-    /// Whether it has a claim on the worker's room.
-    pub(super) fn competes(&self, now: Instant) -> bool {
-        self.is_busy() && self.silent_since.is_none_or(|since| now < since + UNRESPONSIVE)
+    /// When it stops holding up the others, unless it answers first.
+    pub(super) fn patience_ends(&self) -> Option<Instant> {
+        self.silent_since.map(|since| since + UNRESPONSIVE)
     }
 
-    /// `served`, once the claims in flight are filled.
-    pub(super) fn promised(&self) -> f64 {
-        self.served + self.flights().map(|flight| flight.asked as f64).sum::<f64>() / self.weight
+    pub(super) fn responds(&self, now: Instant) -> bool {
+        self.patience_ends().is_none_or(|end| now < end)
+    }
+
+    /// Whether it has a claim on the worker's room.
+    pub(super) fn competes(&self, now: Instant) -> bool {
+        self.is_busy() && self.responds(now)
+    }
+
+    /// The flights whose answers are still expected soon.
+    pub(super) fn expected(&self, now: Instant) -> impl Iterator<Item = &Flight> {
+        self.flights().filter(move |_| self.responds(now))
+    }
+
+    /// How many jobs those may bring.
+    pub(super) fn asked(&self, now: Instant) -> usize {
+        self.expected(now).map(|flight| flight.asked).sum()
     }
 
     pub(super) fn free_lane(&self) -> Option<usize> {
@@ -72,7 +79,8 @@ impl Source {
     }
 
     pub(super) fn depart(&mut self, lane: usize, flight: Flight, now: Instant) -> ClaimId {
-        self.silent_since.get_or_insert(now);
+        // A partition that was never heard is given its time from the first request.
+        self.silent_since = self.silent_since.filter(|_| self.sent > 0).or(Some(now));
         self.lanes[lane] = Some(flight);
         self.poked = false;
         self.sent += 1;

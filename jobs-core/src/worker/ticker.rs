@@ -149,7 +149,8 @@ impl Ticker<'_> {
     }
 
     async fn swap(&self, change: ScheduleChange, jobs: &[NewJob]) {
-        let batch = Batch { origin: Origin::Schedule(change), jobs: jobs.iter().collect() };
+        let batch =
+            Batch { shards: 1, origin: Origin::Schedule(change), jobs: jobs.iter().collect() };
         self.shared
             .report
             .persist(|| self.shared.client.store().enqueue(self.partition, &batch))

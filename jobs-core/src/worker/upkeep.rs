@@ -32,11 +32,18 @@ async fn flush(shared: &Shared, index: usize) {
 
 /// Gives up every lease, and delivers the last mail: no other worker may come for it.
 pub(super) async fn resign(shared: &Arc<Shared>) {
-    let held =
-        shared.posts.iter().enumerate().filter_map(|(i, post)| Some((i, post.tenure()?.run)));
+    let held: Vec<_> = shared
+        .posts
+        .iter()
+        .enumerate()
+        .filter_map(|(i, post)| Some((i, post.tenure()?.run)))
+        .collect();
     let request = |run| move || Sweep { recover_until: None, resign: Some(run) };
-    join_all(held.map(|(index, run)| sweep(shared, index, request(run)))).await;
-    join_all((0..shared.posts.len()).map(|post| flush(shared, post))).await;
+    let leave = async |(index, run)| {
+        sweep(shared, index, request(run)).await;
+        flush(shared, index).await;
+    };
+    join_all(held.into_iter().map(leave)).await;
 }
 
 /// Sweeps in bounded steps until there is nothing more to do.

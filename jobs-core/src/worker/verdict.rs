@@ -83,10 +83,11 @@ impl Attempt<'_> {
                     ErrorKind::Invalid,
                     "a follow-up cannot go to another store",
                 ));
-            } else if partition == self.task.context.id().partition {
+            } else if partition.queue() == self.task.context.id().queue() {
+                // This shard forwards one that belongs in another.
                 success.follow_ups.push(job);
             } else {
-                success.mail.push((partition, job));
+                success.mail.push((client.route_loosely(&partition, &job).0, job));
             }
         }
         Ok(success)

@@ -5,6 +5,7 @@ mod flows;
 mod ledger;
 mod limits;
 mod roles;
+mod site;
 mod stage;
 mod verdict;
 
@@ -29,6 +30,9 @@ struct Options {
     workers: usize,
     #[arg(long, default_value_t = 2)]
     producers: usize,
+    /// Use a cluster and sharded queues, with failovers and slot migrations for the network's faults
+    #[arg(long)]
+    cluster: bool,
     /// Break the scripts on purpose, to see that the checks can fail
     #[arg(long, value_enum)]
     sabotage: Option<Sabotage>,
@@ -62,7 +66,11 @@ async fn main() -> anyhow::Result<ExitCode> {
     let mut round = Vec::new();
     for struck in 1..=options.faults {
         if round.is_empty() {
-            round.extend(Fault::ALL);
+            round.extend(if options.cluster {
+                &Fault::ON_A_CLUSTER[..]
+            } else {
+                &Fault::ON_ONE_SERVER
+            });
             rng.shuffle(&mut round);
         }
         let fault = round.remove(0);
@@ -82,7 +90,7 @@ async fn main() -> anyhow::Result<ExitCode> {
     let (mut unfinished, mut progressed) = (u64::MAX, Instant::now());
     while unfinished > 0 && progressed.elapsed().as_secs() < options.patience {
         stage.pause(Duration::from_millis(100)).await?;
-        let left = stage.unfinished();
+        let left = stage.unfinished().await;
         if left < unfinished {
             progressed = Instant::now();
         }

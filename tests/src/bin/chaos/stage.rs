@@ -4,11 +4,12 @@ use crate::ledger::{self, ENTRY_BYTES, Entry};
 use crate::roles::{
     BLOCK, LEASE, TICK, TICK_MILLIS, chore, debounced, fleeting, limited, ordered, unique,
 };
+use crate::site::Site;
 use crate::{Options, Sabotage, flows};
 use anyhow::Context;
 use jobs::{Client, FlowId, JobId, QueueStats, State};
 use jobs_core::store::{Partition, Uid};
-use rig::{Process, Proxy, Server, Trap};
+use rig::{Cluster, Process, Proxy, Server, Trap};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{path::PathBuf, process::Command};
 
@@ -26,12 +27,30 @@ pub enum Fault {
     SwallowWorkersReply,
     SwallowProducersReply,
     KillRedis,
+    /// A replica takes over from the primary of a shard.
+    FailOver,
+    /// A shard's slot moves to another primary.
+    Migrate,
     /// No fault, but an operator's doing: the queue is paused, with a small maximum length.
     Throttle,
 }
 
 impl Fault {
-    pub const ALL: [Self; 12] = {
+    pub const ON_A_CLUSTER: [Self; 8] = {
+        use Fault::*;
+        [
+            KillWorker,
+            KillProducer,
+            FreezeWorker,
+            FreezeProducer,
+            FailOver,
+            FailOver,
+            Migrate,
+            Migrate,
+        ]
+    };
+
+    pub const ON_ONE_SERVER: [Self; 12] = {
         use Fault::*;
         [
             KillWorker,
@@ -97,13 +116,13 @@ pub struct Evidence {
 
 struct Actor {
     process: Process,
-    proxy: Proxy,
+    proxy: Option<Proxy>,
     role: &'static str,
     life: usize,
 }
 
 pub struct Stage {
-    server: Server,
+    site: Site,
     client: Client,
     actors: Vec<Actor>,
     /// The role of each life, whose index names its ledger.
@@ -114,18 +133,26 @@ pub struct Stage {
     sabotage: &'static str,
 }
 
+async fn partitions(client: &Client) -> Vec<Partition> {
+    rig::until("the partitions are listed", async || client.store().partitions().await.ok()).await
+}
+
 impl Stage {
     pub async fn set(options: &Options) -> anyhow::Result<Self> {
         anyhow::ensure!(
             options.workers > 0 && options.producers > 0,
             "it takes a worker and a producer"
         );
-        let server = Server::durable();
+        let site = if options.cluster {
+            Site::Cluster(Cluster::start())
+        } else {
+            Site::Single(Server::durable())
+        };
         // Paced so that the jobs last about as long as the faults.
         let rate = (options.jobs / options.faults.max(1) as u64).clamp(500, 20_000);
         let mut stage = Self {
-            client: jobs::Connect::new(server.url()).namespace("jobs").connect().await?,
-            server,
+            client: jobs::Connect::new(site.url()).namespace("jobs").connect().await?,
+            site,
             actors: Vec::new(),
             lives: Vec::new(),
             strikes: Vec::new(),
@@ -139,6 +166,11 @@ impl Stage {
                 None => "",
             },
         };
+        for queue in
+            ["default", "follow-ups", flows::QUEUES[0]].into_iter().filter(|_| options.cluster)
+        {
+            stage.client.queue(queue)?.set_shards(3).await?;
+        }
         for role in [vec!["worker"; options.workers], vec!["producer"; options.producers]].concat()
         {
             let actor = stage.cast(role)?;
@@ -155,14 +187,14 @@ impl Stage {
     }
 
     fn cast(&mut self, role: &'static str) -> anyhow::Result<Actor> {
-        let (life, proxy) = (self.lives.len(), Proxy::to(self.server.port()));
+        let (life, proxy) = (self.lives.len(), self.site.proxy());
         self.lives.push(role);
         ledger::Ledger::create(&self.ledger(life))?;
         let mut command = Command::new(std::env::current_exe()?);
         command
             .env("CHAOS_ROLE", role)
             .env("CHAOS_FLOWS", self.directory.path().join("flows"))
-            .env("CHAOS_URL", proxy.url())
+            .env("CHAOS_URL", proxy.as_ref().map_or(self.site.url(), Proxy::url))
             .env("CHAOS_LEDGER", self.ledger(life));
         command
             .env("CHAOS_FIRST", ((life as u64 * BLOCK) << 24).to_string())
@@ -189,20 +221,37 @@ impl Stage {
             (0..self.actors.len()).filter(|&i| self.actors[i].role == role).collect();
         let index = candidates[rng.usize(..candidates.len())];
         let (actor, queue) = (&mut self.actors[index], self.client.queue("default")?);
-        let (victim, from) = (Some(actor.life).filter(|_| fault != KillRedis), rig::micros());
+        let (victim, from) = (
+            Some(actor.life).filter(|_| !matches!(fault, KillRedis | FailOver | Migrate)),
+            rig::micros(),
+        );
         // Faults come both shorter and longer than a lease, except that a frozen worker always
         // loses its own.
         let mut length = LEASE.mul_f64(0.1 + 1.5 * rng.f64());
-        match fault {
-            KillWorker | KillProducer => actor.process.kill(),
-            FreezeWorker | FreezeProducer => actor.process.freeze(),
-            CutWorker | CutProducer => actor.proxy.cut(),
-            SilenceWorker | SilenceProducer => actor.proxy.silence(),
-            DelayWorker => actor.proxy.delay(Duration::from_millis(rng.u64(1..300))),
-            SwallowWorkersReply => actor.proxy.trap("outcomes", Trap::SwallowReply),
-            SwallowProducersReply => actor.proxy.trap("chore", Trap::SwallowReplyThenCut),
-            KillRedis => self.server.kill(),
-            Throttle => tokio::try_join!(queue.pause(), queue.set_max_len(200)).map(drop)?,
+        match (fault, &actor.proxy, &mut self.site) {
+            (KillWorker | KillProducer, ..) => actor.process.kill(),
+            (FreezeWorker | FreezeProducer, ..) => actor.process.freeze(),
+            (CutWorker | CutProducer, Some(proxy), _) => proxy.cut(),
+            (SilenceWorker | SilenceProducer, Some(proxy), _) => proxy.silence(),
+            (DelayWorker, Some(proxy), _) => proxy.delay(Duration::from_millis(rng.u64(1..300))),
+            (SwallowWorkersReply, Some(proxy), _) => proxy.trap("outcomes", Trap::SwallowReply),
+            (SwallowProducersReply, Some(proxy), _) => {
+                proxy.trap("chore", Trap::SwallowReplyThenCut)
+            }
+            (KillRedis, _, Site::Single(server)) => server.kill(),
+            (FailOver | Migrate, _, Site::Cluster(cluster)) => {
+                let shard =
+                    rng.choice(partitions(&self.client).await).context("there are queues")?;
+                match fault {
+                    FailOver => cluster.fail_over(&format!("{{{shard}}}")),
+                    _ => cluster.migrate(&format!("{{{shard}}}"), || {
+                        std::thread::sleep(Duration::from_millis(5))
+                    }),
+                }
+                length = Duration::ZERO;
+            }
+            (Throttle, ..) => tokio::try_join!(queue.pause(), queue.set_max_len(200)).map(drop)?,
+            _ => anyhow::bail!("{fault:?} cannot strike here"),
         }
         if fault == FreezeWorker {
             length += LEASE + LEASE / 4;
@@ -211,9 +260,9 @@ impl Stage {
         match fault {
             KillWorker | KillProducer => self.actors[index] = self.cast(role)?,
             FreezeWorker | FreezeProducer => self.actors[index].process.thaw(),
-            KillRedis => self.server.restart(),
+            KillRedis if let Site::Single(server) = &mut self.site => server.restart(),
             Throttle => tokio::try_join!(queue.resume(), queue.set_max_len(None)).map(drop)?,
-            _ => self.actors[index].proxy.heal(),
+            _ => self.actors[index].proxy.iter().for_each(Proxy::heal),
         }
         self.strikes.push(Strike { fault, victim, from, to: rig::micros() });
         self.pause(Duration::from_millis(rng.u64(..300))).await
@@ -229,17 +278,16 @@ impl Stage {
     }
 
     /// Counted by bodies, so that a job which is in no state at all is counted too.
-    pub fn unfinished(&self) -> u64 {
-        let count = |command: &str, queue: &str, key: &str| {
-            self.server.run::<u64>(&format!("{command} jobs:{{{queue}.0}}:{key}"))
+    pub async fn unfinished(&self) -> u64 {
+        let of_shard = |shard: &Partition| {
+            let count = |command, key| self.site.read::<u64>(command, shard, key);
+            let ended = count("ZCARD", "dead") + count("ZCARD", "finished");
+            let mail = count("ZCARD", "outbox") + count("LLEN", "inbox");
+            count("HLEN", "bodies").saturating_sub(ended) + mail
         };
-        let of_queue = |queue: &&str| {
-            let ended = count("ZCARD", queue, "dead") + count("ZCARD", queue, "finished");
-            let mail = count("ZCARD", queue, "outbox") + count("LLEN", queue, "inbox");
-            count("HLEN", queue, "bodies").saturating_sub(ended) + mail
-        };
+        let shards = partitions(&self.client).await;
         // Twice over, so that a letter cannot slip between the counts.
-        [["default", "follow-ups"], flows::QUEUES].concat().repeat(2).iter().map(of_queue).sum()
+        shards.iter().chain(&shards).filter(|shard| shard.queue() != "ticks").map(of_shard).sum()
     }
 
     pub async fn close(mut self) -> anyhow::Result<Evidence> {
@@ -250,20 +298,19 @@ impl Stage {
         let (mut left, mut stats, mut unended_flows) = (Vec::new(), self.client.stats().await?, 0);
         let flow_stats =
             stats.extract_if(.., |queue| flows::QUEUES.contains(&&*queue.name)).collect();
-        for queue in flows::QUEUES {
-            let fields =
-                self.server.run::<Vec<Vec<u8>>>(&format!("HKEYS jobs:{{{queue}.0}}:flows"));
-            for uid in fields.iter().filter_map(|field| field[..].try_into().ok()) {
-                let flow = self.client.flow(FlowId::new(Partition::of(queue)?, Uid(uid)));
+        for shard in partitions(&self.client).await {
+            let uids = |key| {
+                self.site
+                    .read::<Vec<Vec<u8>>>("HKEYS", &shard, key)
+                    .into_iter()
+                    .filter_map(|field| field.try_into().ok().map(Uid))
+            };
+            for uid in uids("flows") {
+                let flow = self.client.flow(FlowId::new(shard.clone(), uid));
                 unended_flows += u64::from(flow.status().await?.state == State::Running);
             }
-        }
-        for QueueStats { name, .. } in &stats {
-            for uid in self.server.run::<Vec<Vec<u8>>>(&format!("HKEYS jobs:{{{name}.0}}:bodies")) {
-                left.push(
-                    self.identify(JobId::new(Partition::of(name)?, Uid(uid[..].try_into()?)))
-                        .await?,
-                );
+            for uid in uids("bodies").filter(|_| !flows::QUEUES.contains(&shard.queue())) {
+                left.push(self.identify(JobId::new(shard.clone(), uid)).await?);
             }
         }
         let paths = (0..self.lives.len())

@@ -1,0 +1,113 @@
+//! Which shard of its queue a job goes to.
+//!
+//! A client assumes that a queue has one shard until the store says otherwise, so queues that are not
+//! sharded never pay for asking. Stores check what it assumes.
+
+use crate::job::Spec;
+use crate::store::{Layout, LayoutStep, NewJob, Partition, StoreResult, rank_of};
+use crate::{Client, Error, ErrorKind, Result};
+use parking_lot::RwLock;
+use std::{collections::HashMap, time::Duration};
+use tokio::time::Instant;
+
+/// How long a layout is believed where no store checks it, and how long a shard that is out of reach
+/// is passed over.
+const A_WHILE: Duration = Duration::from_secs(5);
+
+/// By each queue's shard 0.
+#[derive(Default)]
+pub(super) struct Routes(RwLock<HashMap<Partition, Route>>);
+
+struct Route {
+    layout: Layout,
+    asked: Instant,
+    /// Until when each of these shards is passed over.
+    avoided: HashMap<u16, Instant>,
+}
+
+impl Route {
+    fn new() -> Self {
+        Self { layout: Layout::default(), asked: Instant::now(), avoided: HashMap::new() }
+    }
+}
+
+impl Client {
+    /// The job's shard, and how many its queue is believed to have. Jobs that are not bound to one take
+    /// the shards in turn.
+    pub(crate) fn route(&self, queue: &Partition, job: &NewJob, turn: usize) -> (Partition, usize) {
+        self.shard_for(queue, job.binding(), turn)
+    }
+
+    pub(crate) fn shard_for(
+        &self,
+        queue: &Partition,
+        binding: Option<&[u8]>,
+        turn: usize,
+    ) -> (Partition, usize) {
+        let routes = self.0.routes.0.read();
+        let Some(Route { layout, avoided, .. }) =
+            routes.get(queue).filter(|route| route.layout.shards > 1)
+        else {
+            return (queue.clone(), 1);
+        };
+        let (numbers, now) = (&layout.numbers[..layout.shards], Instant::now());
+        let reachable = || {
+            numbers.iter().filter(|number| avoided.get(number).is_none_or(|until| *until <= now))
+        };
+        let number = match binding {
+            Some(binding) => numbers[rank_of(binding, numbers.len())],
+            None => *reachable()
+                .nth(turn % reachable().count().max(1))
+                .unwrap_or(&numbers[turn % numbers.len()]),
+        };
+        (queue.with_shard(number), numbers.len())
+    }
+
+    pub(crate) fn avoid(&self, shard: &Partition) {
+        if let Some(route) = self.0.routes.0.write().get_mut(&shard.with_shard(0)) {
+            route.avoided.insert(shard.shard(), Instant::now() + A_WHILE);
+        }
+    }
+
+    /// Asks the store for the layout, and remembers it.
+    pub(crate) async fn layout(&self, queue: &Partition) -> StoreResult<Layout> {
+        let layout = self.store().layout(queue, &LayoutStep::Read).await?;
+        let mut routes = self.0.routes.0.write();
+        let route = routes.entry(queue.clone()).or_insert_with(Route::new);
+        (route.layout, route.asked) = (layout.clone(), Instant::now());
+        Ok(layout)
+    }
+
+    /// Whether it is time to ask for the layout again. It then is not for a while.
+    pub(crate) fn is_layout_due(&self, queue: &Partition) -> bool {
+        if self.0.routes.0.read().get(queue).is_some_and(|route| route.asked.elapsed() < A_WHILE) {
+            return false;
+        }
+        self.0.routes.0.write().entry(queue.clone()).or_insert_with(Route::new).asked =
+            Instant::now();
+        true
+    }
+
+    /// For a job that no store can turn back: any shard can run one that is not bound, and the others
+    /// are forwarded.
+    pub(crate) fn route_loosely(&self, queue: &Partition, job: &NewJob) -> (Partition, usize) {
+        if self.is_layout_due(queue) {
+            let (client, queue) = (self.clone(), queue.clone());
+            tokio::spawn(async move { client.layout(&queue).await });
+        }
+        self.route(queue, job, fastrand::usize(..))
+    }
+}
+
+/// Refuses a job whose key and whose lock may belong in different shards.
+pub(crate) fn check_shardable(spec: &Spec, shards: usize) -> Result {
+    if shards == 1 || !spec.split {
+        return Ok(());
+    }
+    let message = format!(
+        "queue `{}` has {shards} shards, and a job lives in the shard of its `key`, so duplicates with \
+         another key would not meet it: put the key's expression in `unique = (…)` too",
+        spec.queue
+    );
+    Err(Error::new(ErrorKind::Invalid, message))
+}

@@ -1,0 +1,63 @@
+//! Which shard of its queue a job belongs in, and how that changes.
+
+use super::mail::{Message, ToJob};
+use super::state::{Job, Place, Shard};
+use crate::store::{Busy, Layout, LayoutStep, NewJob, rank_of};
+
+impl Job {
+    pub(super) fn binding(&self) -> Option<&[u8]> {
+        self.key
+            .as_ref()
+            .map(|(key, _)| key.as_bytes())
+            .or(self.lock.as_ref().map(|lock| &lock.0[..]))
+    }
+}
+
+impl Shard {
+    pub(super) fn is_misplaced(&self, binding: Option<&[u8]>) -> bool {
+        let Layout { shards, frozen, .. } = self.layout;
+        binding.is_some_and(|binding| {
+            frozen || (if shards > 1 { rank_of(binding, shards) } else { 0 }) != self.rank
+        })
+    }
+
+    /// Sends a misplaced job on, or keeps it until the shard is thawed.
+    pub(super) fn forward(&mut self, new: &NewJob) {
+        let rank = new
+            .binding()
+            .filter(|_| !self.layout.frozen)
+            .map(|binding| rank_of(binding, self.layout.shards));
+        let to = rank.map_or(self.partition.clone(), |rank| {
+            self.partition.with_shard(self.layout.numbers[rank])
+        });
+        self.post(&to, Message::ToJob(ToJob::Admit(new.clone(), None)));
+    }
+
+    fn busy(&self) -> Option<Busy> {
+        let is_bound =
+            |job: &Job| job.binding().is_some() && !matches!(job.place, Place::Ended { .. });
+        match () {
+            () if self.jobs.values().any(is_bound) => Some(Busy::Jobs),
+            () if !self.overrides.is_empty() => Some(Busy::Overrides),
+            () => (self.keys.len() + self.uniques.len() > 0).then_some(Busy::Traces),
+        }
+    }
+
+    pub(super) fn lay_out(&mut self, step: &LayoutStep) -> Layout {
+        let busy = self.busy();
+        match step {
+            LayoutStep::Freeze(change) if *change > self.layout.change => {
+                self.layout.change = *change;
+                self.layout.frozen |= busy.is_none();
+            }
+            LayoutStep::Thaw(layout, rank)
+                if self.layout.frozen && layout.change == self.layout.change =>
+            {
+                (self.layout, self.rank, self.marker) =
+                    (Layout { frozen: false, ..layout.clone() }, *rank, true);
+            }
+            _ => {}
+        }
+        Layout { busy, ..self.layout.clone() }
+    }
+}

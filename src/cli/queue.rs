@@ -1,0 +1,41 @@
+//! `queue`: shows or sets a queue's stored settings.
+
+use super::args::QueueArgs;
+use super::{Outcome, print};
+use crate::Client;
+use jobs_core::internal::format_duration;
+
+pub(super) async fn run(client: &Client, args: QueueArgs) -> Outcome {
+    let queue = client.queue(args.name.trim())?;
+    if let Some(shards) = args.shards {
+        queue.set_shards(shards).await?;
+    }
+    if let Some(most) = args.max_len {
+        queue.set_max_len(most.0).await?;
+    }
+    let (settings, shards) = (queue.settings().await?, queue.shards().await?);
+    let ((dead, dead_age), (finished, cancelled_age)) =
+        (settings.keep_dead(), settings.keep_finished());
+    if args.json {
+        return print(serde_json::json!({
+            "name": args.name.trim(),
+            "shards": shards,
+            "paused": settings.is_paused(),
+            "max_len": settings.max_len(),
+            "keep_dead": {"count": dead, "seconds": dead_age.as_secs()},
+            "keep_finished": {"count": finished, "cancelled_seconds": cancelled_age.as_secs()},
+        }));
+    }
+    let each = if shards > 1 { " in each shard" } else { "" };
+    let rows = [
+        ("shards", shards.to_string()),
+        ("paused", if settings.is_paused() { "yes" } else { "no" }.into()),
+        ("max-len", settings.max_len().map_or("none".into(), |most| most.to_string())),
+        ("dead jobs kept", format!("{dead}{each}, for {}", format_duration(dead_age))),
+        (
+            "finished jobs kept",
+            format!("{finished}{each}, cancelled ones for {}", format_duration(cancelled_age)),
+        ),
+    ];
+    rows.iter().try_for_each(|(name, value)| print(format_args!("{name:18}  {value}")))
+}

@@ -1,0 +1,213 @@
+//! Fails a primary again and again under durable enqueues. Counts the accepted jobs that never run,
+//! and times how soon work resumes after each new primary is announced.
+
+use clap::{Parser, ValueEnum};
+use jobs::{Client, Connect, ErrorKind, Worker, job};
+use parking_lot::Mutex;
+use rig::{Cluster, Sentinels, Server, until};
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{process::ExitCode, sync::Arc};
+use tokio::task::{JoinSet, block_in_place};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+/// A key of the queue whose primary is struck.
+const STRUCK: &str = "jobs:{probes.0}:meta";
+
+/// Failovers under load, with durable enqueue.
+#[derive(Parser)]
+struct Options {
+    #[arg(value_enum)]
+    topology: Kind,
+    #[arg(long, default_value_t = 20)]
+    failovers: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    Sentinel,
+    Cluster,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Freeze,
+    /// The old primary stays alive, and is not asked.
+    Usurp,
+}
+
+enum Site {
+    Sentinel(Box<Sentinels>),
+    Cluster(Cluster),
+}
+
+impl Site {
+    fn node(&mut self, index: usize) -> &mut Server {
+        match self {
+            Self::Sentinel(all) => &mut all.nodes[index],
+            Self::Cluster(cluster) => &mut cluster.nodes[index],
+        }
+    }
+
+    /// Waits until all is well, and returns the primary and its replica.
+    fn settle(&self) -> (usize, usize) {
+        match self {
+            Self::Sentinel(all) => {
+                all.settle();
+                (all.primaries()[0], 1 - all.primaries()[0])
+            }
+            Self::Cluster(cluster) => {
+                cluster.settle();
+                (cluster.owner(STRUCK), cluster.replica_of(cluster.owner(STRUCK)))
+            }
+        }
+    }
+
+    fn usurp(&self, replica: usize) {
+        match self {
+            Self::Sentinel(all) => all.fail_over(),
+            Self::Cluster(cluster) => cluster.nodes[replica].run("CLUSTER FAILOVER TAKEOVER"),
+        }
+    }
+
+    /// Whether anyone says that it is the primary.
+    fn has_announced(&self, node: usize) -> bool {
+        match self {
+            Self::Sentinel(all) => all.primaries().contains(&node),
+            Self::Cluster(cluster) => cluster.owner_by(node, STRUCK) == Some(node),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    next: AtomicU64,
+    accepted: Mutex<Vec<u64>>,
+    ran: Mutex<HashSet<u64>>,
+    repeated: AtomicU64,
+}
+
+#[job(also_queues = ["probes"])]
+async fn note(tally: &Tally, number: u64) {
+    tally.repeated.fetch_add(u64::from(!tally.ran.lock().insert(number)), SeqCst);
+}
+
+/// Sends one job until it is confirmed.
+async fn send(client: &Client, tally: &Tally, queue: &str) -> anyhow::Result<u64> {
+    let number = tally.next.fetch_add(1, SeqCst);
+    let mut sent = note(number).queue(queue).on(client).enqueue().await.map(drop);
+    while let Err(error) = sent {
+        anyhow::ensure!(error.kind() == ErrorKind::Unavailable, error);
+        sleep(Duration::from_millis(10)).await;
+        sent = error.resend().await.map(drop);
+    }
+    Ok(number)
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let options = Options::parse();
+    let mut site = match options.topology {
+        Kind::Sentinel => Site::Sentinel(Box::new(Sentinels::start(1000))),
+        Kind::Cluster => Site::Cluster(Cluster::with(3, true, &["--cluster-node-timeout", "1500"])),
+    };
+    let url = match &site {
+        Site::Sentinel(all) => all.url(),
+        Site::Cluster(cluster) => cluster.url(),
+    };
+    let connect = Connect::new(url).namespace("jobs");
+    let (durable, client) =
+        (connect.clone().wait_for_replicas(1).connect().await?, connect.connect().await?);
+    client.queue("default")?.set_shards(3).await?;
+    let (tally, stop, mut producers) =
+        (Arc::new(Tally::default()), CancellationToken::new(), JoinSet::new());
+    tokio::spawn(
+        Worker::new(client.clone())
+            .provide_arc(tally.clone())
+            .run_until(std::future::pending::<()>()),
+    );
+    for queue in ["default", "probes"].repeat(4) {
+        let (durable, tally, stop) = (durable.clone(), tally.clone(), stop.clone());
+        producers.spawn(async move {
+            while !stop.is_cancelled() {
+                let number = send(&durable, &tally, queue).await?;
+                tally.accepted.lock().push(number);
+                sleep(Duration::from_millis(5)).await;
+            }
+            anyhow::Ok(())
+        });
+    }
+
+    let mut resumed = Vec::new();
+    for fault in
+        [Fault::Kill, Fault::Freeze, Fault::Usurp].into_iter().cycle().take(options.failovers)
+    {
+        let before = tally.accepted.lock().len();
+        until!(tally.accepted.lock().len() > before + 500);
+        let (primary, replica) = block_in_place(|| site.settle());
+        match fault {
+            Fault::Kill => site.node(primary).kill(),
+            Fault::Freeze => site.node(primary).process().freeze(),
+            Fault::Usurp => site.usurp(replica),
+        }
+        until!(site.has_announced(replica));
+        let announced = Instant::now();
+        // Until the client follows, an old primary that is alive takes jobs that are not durable, and may
+        // even run them. So work has resumed only when the new one has counted a success.
+        let succeeded = |site: &mut Site| {
+            site.node(replica)
+                .try_run::<Option<u64>>(&format!("HGET {STRUCK} succeeded"))
+                .ok()
+                .flatten()
+        };
+        let (earlier, probes) = (succeeded(&mut site), tally.clone());
+        let probe = client.clone();
+        let probing = tokio::spawn(async move {
+            while send(&probe, &probes, "probes").await.is_ok() {
+                sleep(Duration::from_millis(20)).await;
+            }
+        });
+        // A few that were in flight may reach it through replication.
+        until!(succeeded(&mut site) > earlier.map(|earlier| earlier + 8));
+        probing.abort();
+        resumed.push(announced.elapsed().as_secs_f64());
+        eprintln!(
+            "{fault:?}: work resumed {:.2} s after the announcement",
+            announced.elapsed().as_secs_f64()
+        );
+        match fault {
+            Fault::Kill => site.node(primary).restart(),
+            Fault::Freeze => site.node(primary).process().thaw(),
+            Fault::Usurp => {}
+        }
+        block_in_place(|| site.settle());
+    }
+    stop.cancel();
+    producers.join_all().await.into_iter().collect::<anyhow::Result<()>>()?;
+    until!(
+        client
+            .stats()
+            .await
+            .is_ok_and(|queues| queues.iter().all(|queue| queue.ready + queue.running == 0))
+    );
+
+    let (accepted, ran) = (tally.accepted.lock(), tally.ran.lock());
+    let lost = accepted.iter().filter(|number| !ran.contains(number)).count();
+    resumed.sort_by(f64::total_cmp);
+    println!(
+        "failovers    {}\naccepted     {}\nlost         {lost}",
+        resumed.len(),
+        accepted.len()
+    );
+    println!("repeated     {}", tally.repeated.load(SeqCst));
+    if let Some(slowest) = resumed.last() {
+        println!(
+            "work resumed after {:.2} s at the median, and {slowest:.2} s at most",
+            resumed[resumed.len() / 2]
+        );
+    }
+    Ok(if lost == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
