@@ -14,7 +14,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisResult, Value, from_redis_value,
 };
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use tokio::{sync::watch, time::sleep};
 
@@ -52,7 +52,8 @@ struct State {
     candidates: VecDeque<ConnectionAddr>,
     known: BTreeSet<String>,
     answers: [Option<(Rank, Survey)>; INFORMANTS],
-    failures: usize,
+    /// Why each host that is not answering last failed.
+    failures: BTreeMap<String, StoreError>,
 }
 
 /// It ends when the last receiver is dropped.
@@ -86,12 +87,13 @@ impl Board {
             if let Some(host) = host {
                 let Err(error) = self.follow(seat, &host).await;
                 let mut state = self.state.lock();
+                let is_news = state.failures.insert(host.to_string(), error).is_none();
                 state.candidates.push_back(host);
-                (state.answers[seat], state.failures) = (None, state.failures + 1);
-                if state.failures < self.dialer.url.hosts.len() {
+                state.answers[seat] = None;
+                self.publish(&state);
+                if is_news {
                     continue;
                 }
-                self.publish(&state, Some(error));
             }
             sleep(PERIOD).await;
         }
@@ -137,14 +139,18 @@ impl Board {
                     .for_each(|node| state.learn(self.dialer.host(node)));
                 state.answers[seat] =
                     Some((rank, Survey { primaries, slots, informants: vec![host.clone()] }));
-                self.publish(&state, None);
+                state.failures.remove(&address);
+                self.publish(&state);
             }
             sleep(PERIOD).await;
         }
     }
 
     /// While nobody answers, the last survey stands.
-    fn publish(&self, state: &State, error: Option<StoreError>) {
+    fn publish(&self, state: &State) {
+        // One that refused has said more than one that is down.
+        let error = state.failures.values().max_by_key(|error| error.fault == Fault::Refused);
+        let error = error.filter(|_| state.failures.len() == state.known.len()).cloned();
         let answers = || state.answers.iter().flatten();
         let best = answers().max_by_key(|(rank, _)| *rank).map(|(_, best)| {
             let agreeing = answers().filter(|(_, other)| other.primaries == best.primaries);

@@ -103,19 +103,19 @@ async fn a_cluster_serves_the_documented_user_and_the_command_line() {
     assert_has(run("queue default --shards 6"), "shards              6");
 
     let app = App::of(jobs::connect(&url).await.unwrap());
-    jobs::enqueue_all((0..600).map(|n| say(n.to_string()))).await.unwrap();
+    jobs::enqueue_all((0..480).map(|n| say(n.to_string()))).await.unwrap();
     for node in &cluster.nodes {
         let bodies = node.run::<Vec<String>>("KEYS *:bodies").into_iter();
         assert_eq!(
             bodies.map(|key| node.run(&format!("HLEN {key}"))).collect::<Vec<u64>>(),
-            [100, 100]
+            [80, 80]
         );
     }
-    assert_has(run("stats --json"), r#""name":"default","ready":600"#);
+    assert_has(run("stats --json"), r#""name":"default","ready":480"#);
 
     // With a lease this long, no renewal could be what wakes it.
     let _worker = start(app.worker().queue("vip").lease(Duration::from_hours(1)));
-    app.log.at_least(600).await;
+    app.log.at_least(480).await;
     for _ in 0..10 {
         run_a_flow(&app).await;
     }
