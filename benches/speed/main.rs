@@ -39,6 +39,13 @@ fn redis_time(server: &Server) -> Duration {
     Duration::from_secs_f64(seconds("used_cpu_sys") + seconds("used_cpu_user"))
 }
 
+/// The longest entry of a server's slow log.
+fn longest_command(server: &Server) -> Duration {
+    let entries = server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET 1000").into_iter();
+    let micros = entries.filter_map(|entry| redis::from_redis_value_ref(&entry[2]).ok());
+    Duration::from_micros(micros.max().unwrap_or(0))
+}
+
 /// Runs a worker for as long as `work` takes.
 async fn beside<T>(worker: Worker, work: impl Future<Output = T>) -> T {
     let stop = CancellationToken::new();

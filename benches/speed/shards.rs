@@ -9,8 +9,10 @@ use std::time::Duration;
 const ROUNDS: usize = 5;
 const JOBS: u64 = 300_000;
 
-/// For each node: the seconds of CPU to enqueue and drain, and the bytes of the backlog.
-async fn work(client: &Client, nodes: &[Server], shards: usize) -> anyhow::Result<Vec<[f64; 2]>> {
+/// Of one node: the seconds of CPU to enqueue and drain, and the bytes of the backlog.
+type Used = [f64; 2];
+
+async fn work(client: &Client, nodes: &[Server], shards: usize) -> anyhow::Result<Vec<Used>> {
     nodes.iter().for_each(|node| node.run("FLUSHALL"));
     let queue = client.queue("default")?;
     queue.set_shards(shards).await?;
@@ -40,8 +42,8 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
         let alone = work(&bench.client, std::slice::from_ref(&bench.server), 1).await?[0];
         rounds.push((alone, work(&client, &cluster.nodes, 3).await?));
     }
-    let total = |nodes: &[[f64; 2]], what: usize| nodes.iter().map(|node| node[what]).sum::<f64>();
-    let median = |of: &dyn Fn([f64; 2], &[[f64; 2]]) -> f64| {
+    let total = |nodes: &[Used], what: usize| nodes.iter().map(|node| node[what]).sum::<f64>();
+    let median = |of: &dyn Fn(Used, &[Used]) -> f64| {
         percentile(
             &mut rounds.iter().map(|(alone, nodes)| of(*alone, nodes)).collect::<Vec<_>>(),
             0.5,
@@ -65,5 +67,20 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
         "Redis CPU to enqueue and drain a job: {alone:.1} µs on one node, {sharded:.1} µs on three"
     );
     println!("that is {ratio:.2} times as much; at most 1.5: {}", target(ratio <= 1.5));
+
+    for backlog in [10_000, 100_000, 1_000_000] {
+        let stall = stall(&cluster, &client, backlog).await?;
+        println!("moving a shard of {backlog} jobs stalls a node for {stall:.0?} at a time");
+    }
     Ok(())
+}
+
+/// The longest command while the slot of a shard with this many ready jobs migrates.
+async fn stall(cluster: &Cluster, client: &Client, backlog: u64) -> anyhow::Result<Duration> {
+    cluster.nodes.iter().for_each(|node| node.run("FLUSHALL"));
+    jobs::enqueue_all((0..backlog).map(|n| noop(n, text()).on(client).queue("moved"))).await?;
+    cluster.nodes.iter().for_each(|node| node.run("CONFIG SET slowlog-log-slower-than 1000"));
+    cluster.nodes.iter().for_each(|node| node.run("SLOWLOG RESET"));
+    cluster.migrate("{moved.0}", || ());
+    Ok(cluster.nodes.iter().map(crate::longest_command).max().unwrap_or_default())
 }

@@ -77,9 +77,13 @@ impl Queue {
     }
 
     async fn set(&self, changes: &[Setting]) -> Result {
-        let shards = self.all_shards().await?;
-        try_join_all(shards.iter().map(|shard| self.client.store().configure(shard, changes)))
-            .await?;
+        // Shards may be added meanwhile.
+        let mut done = 0;
+        while let shards @ [_, ..] = self.all_shards().await?.get(done..).unwrap_or_default() {
+            try_join_all(shards.iter().map(|shard| self.client.store().configure(shard, changes)))
+                .await?;
+            done += shards.len();
+        }
         Ok(())
     }
 }

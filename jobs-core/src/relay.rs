@@ -5,7 +5,7 @@
 
 use crate::store::{Backend, Letter, Partition, Post, Posted, StoreResult};
 use futures_util::future::{BoxFuture, join_all};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A job's end goes to its flow's home, and on to the next job. That job's answer is one more.
 const HOPS: u8 = 2;
@@ -27,42 +27,64 @@ fn carry<'a>(
     Box::pin(async move {
         // Mail that comes later is left, or a busy partition would keep its visitor for ever.
         let (mut ticket, mut horizon) = (posted.arrived, None);
+        // Partitions that did not take their letters get no later ones, which would overtake those.
+        // The others are still served, if without going further where that has failed.
+        let (mut down, mut stuck, mut outcome) = (BTreeSet::new(), BTreeSet::new(), Ok(()));
+        let mut after = 0;
         loop {
             // The count starts again if the partition loses its data.
             ticket = ticket.min(posted.arrived);
             if posted.sorted > ticket {
                 horizon.get_or_insert(posted.last);
             }
-            let delivered = posted.letters.last().map_or(0, |letter| letter.number);
-            if delivered == 0 && horizon.is_some() {
-                return Ok(());
+            match posted.letters.last() {
+                None if horizon.is_some() => return outcome,
+                last => after = last.map_or(after, |letter| letter.number),
             }
+            let page: Vec<_> = posted.letters.iter().map(|it| (it.number, it.to.clone())).collect();
             let mut bundles = BTreeMap::<_, Vec<_>>::new();
-            for letter in posted.letters {
+            for letter in posted.letters.into_iter().filter(|letter| !down.contains(&letter.to)) {
                 bundles.entry(letter.to.clone()).or_default().push(letter);
             }
-            let deliveries =
-                bundles.iter().map(|(to, letters)| deliver(store, source, to, letters, hops));
-            // All are tried, so that one partition that is down does not hold up the others.
-            join_all(deliveries).await.into_iter().collect::<StoreResult<()>>()?;
-            posted = store.post(source, &Post { delivered, incoming: None }).await?;
-            if horizon.is_some_and(|horizon| delivered >= horizon) {
-                return Ok(());
+            let deliveries = bundles.iter().map(|(to, letters)| {
+                deliver(store, source, to, letters, if stuck.contains(to) { 0 } else { hops })
+            });
+            for (to, delivery) in bundles.keys().zip(join_all(deliveries).await) {
+                let (troubled, error) = match delivery {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) => (&mut stuck, error),
+                    Err(error) => (&mut down, error),
+                };
+                troubled.insert(to.clone());
+                outcome = Err(error);
+            }
+            let is_done = |to: &Partition| !down.contains(to) && !stuck.contains(to);
+            let runs = page.chunk_by(|a, b| is_done(&a.1) == is_done(&b.1));
+            let delivered: Vec<_> = runs
+                .filter(|run| is_done(&run[0].1))
+                .map(|run| (run[0].0, run[run.len() - 1].0))
+                .collect();
+            posted =
+                store.post(source, &Post { delivered: &delivered, after, incoming: None }).await?;
+            if horizon.is_some_and(|horizon| after >= horizon) {
+                return outcome;
             }
         }
     })
 }
 
+/// The inner result is that of carrying on from there.
 async fn deliver(
     store: &dyn Backend,
     source: &Partition,
     to: &Partition,
     letters: &[Letter],
     hops: u8,
-) -> StoreResult<()> {
-    let posted = store.post(to, &Post { delivered: 0, incoming: Some((source, letters)) }).await?;
-    match hops {
+) -> StoreResult<StoreResult<()>> {
+    let posted =
+        store.post(to, &Post { incoming: Some((source, letters)), ..Post::default() }).await?;
+    Ok(match hops {
         0 => Ok(()),
         _ => carry(store, to, posted, hops - 1).await,
-    }
+    })
 }

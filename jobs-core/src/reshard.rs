@@ -3,9 +3,9 @@
 //! Every shard is frozen before any gets the new layout, and only one without keyed or unique work can
 //! be. So no key is ever in two shards. A change that is cut short is finished by the next.
 
-use crate::store::{Busy, Layout, LayoutStep, MOST_SHARDS};
+use crate::store::{Busy, Layout, LayoutStep, MOST_SHARDS, StoreResult};
 use crate::{Error, ErrorKind, Queue, Result};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 impl Queue {
     /// Divides the queue into this many shards, from 1 to 256. On a cluster, new shards are spread evenly
@@ -32,17 +32,36 @@ impl Queue {
         let step = async |number: u16, step: LayoutStep| {
             store.layout(&self.partition.with_shard(number), &step).await
         };
-        // Of two changes that begin together, the one with the higher number takes over.
-        let change = (step(0, LayoutStep::Read).await?.change >> 20) + 1;
-        let change = change << 20 | fastrand::u64(..1 << 20);
-        let old = step(0, LayoutStep::Freeze(change)).await?;
-
-        let mut numbers = old.numbers.clone();
+        // Nothing is frozen unless every shard is in reach, and there is something to change.
+        let first = step(0, LayoutStep::Read).await?;
+        let mut numbers = first.numbers.clone();
         store.spread(&self.partition, &mut numbers, shards).await?;
-        let others = try_join_all(
-            numbers[1..].iter().map(|number| step(*number, LayoutStep::Freeze(change))),
-        )
-        .await?;
+        let copies =
+            try_join_all(numbers.iter().map(|number| step(*number, LayoutStep::Read))).await?;
+        if copies.iter().all(|it| !it.frozen && it.shards == shards && it.numbers == numbers) {
+            return Ok(self.client.layout(&self.partition).await.map(drop)?);
+        }
+
+        // Of two changes that begin together, the one with the higher number takes over.
+        let change = ((first.change >> 20) + 1) << 20 | fastrand::u64(..1 << 20);
+        let old = step(0, LayoutStep::Freeze(change)).await?;
+        numbers.clone_from(&old.numbers);
+        let frozen = async {
+            store.spread(&self.partition, &mut numbers, shards).await?;
+            let others =
+                numbers[1..].iter().map(|number| step(*number, LayoutStep::Freeze(change)));
+            let others = join_all(others).await.into_iter().collect::<StoreResult<Vec<_>>>()?;
+            self.copy_settings(&numbers[old.numbers.len()..]).await?;
+            StoreResult::Ok(others)
+        };
+        let others = match frozen.await {
+            Ok(others) => others,
+            Err(error) => {
+                let thaw = |rank| LayoutStep::Thaw(Layout { change, ..old.clone() }, rank);
+                join_all(numbers.iter().enumerate().map(|(rank, it)| step(*it, thaw(rank)))).await;
+                return Err(error.into());
+            }
+        };
         let all = || others.iter().chain([&old]);
         if all().any(|shard| shard.change != change) {
             return Err(Error::new(ErrorKind::WrongState, "something else is resharding it"));
@@ -54,17 +73,14 @@ impl Queue {
             None => Layout { change, numbers: numbers.clone(), shards, ..old.clone() },
         };
 
-        let settings = store.configure(&self.partition, &[]).await?.as_changes();
-        let added = layout.numbers[old.numbers.len()..]
-            .iter()
-            .map(|number| self.partition.with_shard(*number));
-        try_join_all(added.map(async |shard| store.configure(&shard, &settings).await)).await?;
         // Shard 0 goes first, since the next change starts from what that has.
         for (rank, number) in numbers.into_iter().enumerate() {
             if step(number, LayoutStep::Thaw(layout.clone(), rank)).await?.change != change {
                 return Err(Error::new(ErrorKind::WrongState, "something else is resharding it"));
             }
         }
+        // Whoever changed a setting meanwhile did not know of the new shards.
+        self.copy_settings(&layout.numbers[old.numbers.len()..]).await?;
         self.client.layout(&self.partition).await?;
         let why = match busy.filter(|_| shards != old.shards) {
             None => return Ok(()),
@@ -80,5 +96,19 @@ impl Queue {
             }
         };
         Err(Error::new(ErrorKind::WrongState, why))
+    }
+
+    /// Gives these shards the settings of shard 0.
+    async fn copy_settings(&self, numbers: &[u16]) -> StoreResult<()> {
+        let (store, mut copied) = (self.client.store(), None);
+        loop {
+            let settings = store.configure(&self.partition, &[]).await?.as_changes();
+            if copied.replace(settings) == Some(settings) {
+                return Ok(());
+            }
+            let shards = numbers.iter().map(|number| self.partition.with_shard(*number));
+            try_join_all(shards.map(async |shard| store.configure(&shard, &settings).await))
+                .await?;
+        }
     }
 }

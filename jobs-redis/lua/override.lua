@@ -2,9 +2,13 @@
 --
 -- request  key
 --          concurrency, rate, window  each a new value, 0 to clear it, or nothing to leave it
+-- reply    whether the key belongs in this shard
 --
 -- Sent twice, it sets the same values twice.
 
+if is_misplaced(request) then
+  return cmsgpack.pack(false)
+end
 begin_draining()
 local k = key_named(request.key)
 local old = parse_limits(k.override or NO_LIMITS)

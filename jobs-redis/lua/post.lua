@@ -1,6 +1,7 @@
 -- A relay's visit: forgets delivered letters, takes in others, sorts, and shows what is to go out.
 --
--- request  delivered  the number of the last letter from here that has been
+-- request  delivered  [[first, last]]: runs of the numbers of letters from here that have been
+--          after      show letters from past this number
 --          source     the partition that `incoming` is from
 --          incoming   [[number, message]], in order
 -- reply    [{arrived, sorted, last, listed}, [letter]], where a letter is [number, to, message]
@@ -8,8 +9,16 @@
 -- Sent twice, it forgets nothing more, and skips letters whose numbers are not past the last from
 -- their source.
 
+-- A flow's job cannot be forwarded, so it stays at its source until it is known where its key belongs.
+if meta.frozen == 1 and request.source then
+  return redis.error_reply('TRYAGAIN a queue is being resharded')
+end
+
 begin_draining()
-local forgotten = request.delivered > 0 and call('ZREMRANGEBYSCORE', key.outbox, '-inf', request.delivered) or 0
+local forgotten = 0
+for _, run in ipairs(request.delivered) do
+  forgotten = forgotten + call('ZREMRANGEBYSCORE', key.outbox, run[1], run[2])
+end
 if forgotten > 0 and count('mail', -forgotten) == 0 then
   set('largest_letter', 0)
 end
@@ -40,5 +49,5 @@ return {
     last = meta.letters or 0,
     listed = meta.listed == 1 or not request.source,
   }),
-  call('ZRANGE', key.outbox, 0, page - 1),
+  call('ZRANGEBYSCORE', key.outbox, request.after + 1, '+inf', 'LIMIT', 0, page),
 }

@@ -97,10 +97,8 @@ impl Admin for RedisStore {
         Ok(())
     }
 
-    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {
-        self.run::<bool>(&self.0.scripts.limit, partition, &request::limit(key, change))
-            .await
-            .map(drop)
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<bool> {
+        self.run(&self.0.scripts.limit, partition, &request::limit(key, change)).await
     }
 
     async fn configure(

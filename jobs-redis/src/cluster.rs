@@ -10,8 +10,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use tokio::sync::Notify;
 
-const SLOTS: u16 = 16_384;
-
 /// A blocking read cannot span slots. So a new marker is announced to all workers on one channel, and
 /// those that are idle race to take it.
 pub(crate) struct ClusterListener {
@@ -91,12 +89,7 @@ impl Listener for ClusterListener {
 /// Adds to a queue's shard numbers until there are `count`. A shard's slot follows from its number, so
 /// each is the lowest that falls on a primary with the fewest of them.
 pub(crate) fn spread(survey: &Survey, queue: &Partition, numbers: &mut Vec<u16>, count: usize) {
-    let primary = |number: u16| {
-        let slot = crc16::State::<crc16::XMODEM>::calculate(
-            queue.with_shard(number).to_string().as_bytes(),
-        ) % SLOTS;
-        survey.slots.iter().find(|(range, _)| range.contains(&slot)).map(|(_, primary)| primary)
-    };
+    let primary = |number: u16| survey.owner(&queue.with_shard(number).to_string());
     while numbers.len() < count {
         let mut loads: BTreeMap<_, _> =
             survey.primaries.iter().map(|primary| (primary, 0)).collect();

@@ -10,6 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::{Cmd, Pipeline, PushInfo, PushKind, RedisError, RedisResult, Value};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::{io, time::Duration};
@@ -27,6 +28,15 @@ pub(crate) const LONGEST_PATIENCE: Duration = PATIENCE.saturating_mul(2 + (1 << 
 
 #[derive(Default)]
 pub(crate) struct Link {
+    usual: Wire,
+    /// For the `ailing` slots of a cluster. Each request for a node that is silent has the cluster client
+    /// look up the slots again, and it sends nothing else until that has timed out.
+    spare: Wire,
+    ailing: parking_lot::Mutex<HashSet<Route>>,
+}
+
+#[derive(Default)]
+struct Wire {
     line: Mutex<Option<Line>>,
     /// Held by whoever makes a cluster's next connection.
     renewing: Mutex<()>,
@@ -90,6 +100,22 @@ impl Link {
         server: &Server,
         message: Message<'_>,
     ) -> Result<Value, Failure> {
+        let slot = server.is_cluster().then(|| Route::with_key(message.key, SlotAddr::Master));
+        let was_ailing = slot.is_some_and(|slot| self.ailing.lock().contains(&slot));
+        let answer = if was_ailing { &self.spare } else { &self.usual }.send(server, message).await;
+        match (slot, &answer) {
+            (Some(slot), Ok(_)) if was_ailing => drop(self.ailing.lock().remove(&slot)),
+            (Some(slot), Err(failure)) if failure.error.fault != Fault::Refused => {
+                self.ailing.lock().insert(slot);
+            }
+            _ => {}
+        }
+        answer
+    }
+}
+
+impl Wire {
+    async fn send(&self, server: &Server, message: Message<'_>) -> Result<Value, Failure> {
         let first = match self.attempt(server, message).await {
             Err(first) => first,
             answer => return answer,

@@ -16,8 +16,14 @@ use redis::{
 };
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
-use tokio::{sync::watch, time::sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
+/// For how long the newest election outweighs informants who have not heard of it, when none is left
+/// who has. After that, the sentinels or the cluster must have been set up afresh.
+const MEMORY: Duration = Duration::from_mins(1);
+
+const SLOTS: u16 = 16_384;
 const INFORMANTS: usize = 3;
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -32,6 +38,14 @@ pub(crate) struct Survey {
     pub(crate) slots: Vec<(RangeInclusive<u16>, Node)>,
     /// Those who say so.
     pub(crate) informants: Vec<ConnectionAddr>,
+}
+
+impl Survey {
+    /// The primary that has the keys with this hash tag.
+    pub(crate) fn owner(&self, tag: &str) -> Option<&Node> {
+        let slot = crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS;
+        self.slots.iter().find(|(range, _)| range.contains(&slot)).map(|(_, primary)| primary)
+    }
 }
 
 /// `None` until someone has answered, or all have failed to.
@@ -52,6 +66,8 @@ struct State {
     candidates: VecDeque<ConnectionAddr>,
     known: BTreeSet<String>,
     answers: [Option<(Rank, Survey)>; INFORMANTS],
+    /// The newest election, and when an informant last spoke of it.
+    newest: Option<(u64, Instant)>,
     /// Why each host that is not answering last failed.
     failures: BTreeMap<String, StoreError>,
 }
@@ -140,6 +156,9 @@ impl Board {
                 state.answers[seat] =
                     Some((rank, Survey { primaries, slots, informants: vec![host.clone()] }));
                 state.failures.remove(&address);
+                if state.newest.is_none_or(|(epoch, at)| rank.1 >= epoch || at.elapsed() > MEMORY) {
+                    state.newest = Some((rank.1, Instant::now()));
+                }
                 self.publish(&state);
             }
             sleep(PERIOD).await;
@@ -151,7 +170,8 @@ impl Board {
         // One that refused has said more than one that is down.
         let error = state.failures.values().max_by_key(|error| error.fault == Fault::Refused);
         let error = error.filter(|_| state.failures.len() == state.known.len()).cloned();
-        let answers = || state.answers.iter().flatten();
+        let is_current = |rank: &Rank| state.newest.is_none_or(|(epoch, _)| rank.1 >= epoch);
+        let answers = || state.answers.iter().flatten().filter(|(rank, _)| is_current(rank));
         let best = answers().max_by_key(|(rank, _)| *rank).map(|(_, best)| {
             let agreeing = answers().filter(|(_, other)| other.primaries == best.primaries);
             Survey {

@@ -256,7 +256,9 @@ pub(crate) fn post<'a>(request: &Post<'a>) -> Lua<'a> {
     let incoming = list(
         letters.map(|letter| Lua::List(vec![letter.number.into(), letter.message[..].into()])),
     );
-    table! { delivered: request.delivered, source: source, incoming: incoming }
+    let delivered =
+        request.delivered.iter().map(|&(first, last)| Lua::List(vec![first.into(), last.into()]));
+    table! { delivered: list(delivered), after: request.after, source: source, incoming: incoming }
 }
 
 pub(crate) fn stage(chunk: &Stage) -> Lua<'_> {

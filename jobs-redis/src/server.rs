@@ -110,6 +110,17 @@ impl Server {
         Ok((Term(Some((lookout, Arc::new(survey.primaries.clone())))), Some(survey)))
     }
 
+    /// Some key whose node has just answered.
+    pub(crate) async fn key_in_reach(&self) -> StoreResult<String> {
+        let survey = self.survey().await?.1.filter(|_| self.is_cluster());
+        let answers = |survey: &Survey, key: &String| {
+            survey.informants.iter().any(|host| survey.owner(key) == Some(&node_of(host)))
+        };
+        let key =
+            survey.and_then(|it| (0..1000).map(|n| n.to_string()).find(|key| answers(&it, key)));
+        Ok(key.unwrap_or_default())
+    }
+
     /// Connects to the primary, or to any one node of a cluster.
     pub(crate) async fn connect(
         &self,

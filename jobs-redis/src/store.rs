@@ -92,7 +92,8 @@ impl RedisStore {
             durability: options.durability,
             links: RuntimeLocal::default(),
         }));
-        let info = store.command(&redis::cmd("INFO"), "").await?;
+        let info =
+            store.command(&redis::cmd("INFO"), &store.0.server.key_in_reach().await?).await?;
         store.0.server.vet(&info, options.durability.log)?;
         Ok(store)
     }
@@ -299,6 +300,10 @@ fn claimed(id: &[u8; 16], body: Value) -> Claimed {
 impl Store for RedisStore {
     fn address(&self) -> &str {
         &self.0.address
+    }
+
+    fn has_nodes(&self) -> bool {
+        self.0.server.is_cluster()
     }
 
     async fn ping(&self, partition: &Partition) -> StoreResult<()> {

@@ -396,7 +396,11 @@ async fn follow_ups_come_with_the_success_once(s: Clocked) {
     }
     assert_eq!(s.claim(run, 10).await.ids(), [next.id]);
     let after = async |delivered| {
-        s.store.post(&s.partition, &Post { delivered, incoming: None }).await.unwrap().letters
+        s.store
+            .post(&s.partition, &Post { delivered: &[(0, delivered)], ..Post::default() })
+            .await
+            .unwrap()
+            .letters
     };
     let letters = after(0).await;
     assert_eq!(after(letters[0].number).await, letters[1..]);
@@ -419,7 +423,7 @@ async fn relayed_jobs_arrive_once(s: Clocked) {
     {
         let source = Partition::of(source).unwrap();
         s.store
-            .post(&s.partition, &Post { delivered: 0, incoming: Some((&source, letters)) })
+            .post(&s.partition, &Post { incoming: Some((&source, letters)), ..Post::default() })
             .await
             .unwrap();
     }

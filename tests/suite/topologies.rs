@@ -171,7 +171,7 @@ async fn one_node_being_down_does_not_stop_the_others() {
     let connect = Connect::new(cluster.url()).enqueue_timeout(Duration::from_secs(60));
     let app = App::of(connect.connect().await.unwrap());
     app.client.queue("default").unwrap().set_shards(3).await.unwrap();
-    let _worker = start(app.worker().concurrency(1));
+    let worker = start(app.worker().concurrency(1));
     jobs::enqueue_all((0..30).map(|_| say("before".into()))).await.unwrap();
     app.log.at_least(30).await;
 
@@ -196,4 +196,34 @@ async fn one_node_being_down_does_not_stop_the_others() {
         .await
         .into_iter()
         .for_each(|sent| drop(sent.unwrap().unwrap()));
+
+    // A process that starts now finds the other shards without shard 0.
+    drop(worker);
+    let app = App::of(jobs::connect(cluster.url()).await.unwrap());
+    let _worker = start(app.worker());
+    jobs::enqueue_all((0..30).map(|_| say("late".into()).on(&app.client))).await.unwrap();
+    app.log.at_least(30).await;
+    let queue = app.client.queue("default").unwrap();
+    assert_eq!(queue.set_shards(6).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+async fn mail_for_a_node_that_is_down_does_not_hold_up_the_rest() {
+    let mut cluster = Cluster::with(3, false, &[]);
+    let owner = |queue: &str| cluster.owner(&format!("{{{queue}.0}}"));
+    let find =
+        |taken: &[usize]| (0..).map(|n| format!("q{n}")).find(|it| !taken.contains(&owner(it)));
+    let well = find(&[owner("default")]).unwrap();
+    let down = find(&[owner("default"), owner(&well)]).unwrap();
+    let app = App::of(jobs::connect(cluster.url()).await.unwrap());
+    let mut flow = Flow::new().on(&app.client);
+    let first = flow.add(say("first".into()));
+    for queue in [&down, &well] {
+        (0..600).for_each(|_| _ = flow.add(say("next".into()).queue(queue).after(first)));
+    }
+    flow.enqueue().await.unwrap();
+    let down = owner(&down);
+    cluster.nodes[down].kill();
+    let _worker = start(app.worker().queue(&well));
+    app.log.at_least(601).await;
 }

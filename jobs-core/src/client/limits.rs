@@ -1,5 +1,6 @@
 //! Limits that an operator sets for one key, over those in the code.
 
+use super::routes::being_resharded;
 use crate::identity::Identity;
 use crate::store::{admin::Override, rank_of};
 use crate::{Client, Error, ErrorKind, Job, Rate, Result};
@@ -56,6 +57,12 @@ impl Client {
         let queue = self.partition(J::SPEC.queue)?;
         let layout = self.layout(&queue).await?;
         let shard = queue.with_shard(layout.numbers[rank_of(name.as_bytes(), layout.shards)]);
-        Ok(self.store().limit(&shard, &name, change).await?)
+        match self.store().limit(&shard, &name, change).await? {
+            true => Ok(()),
+            false => {
+                Err(being_resharded(queue.queue())
+                    .prefixed(format_args!("cannot limit `{}`", J::NAME)))
+            }
+        }
     }
 }

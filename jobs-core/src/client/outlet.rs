@@ -12,7 +12,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Jobs that any shard could take wait this long for their turn at one.
+/// Jobs that any shard could take wait this long for their turn at one that is failing.
 const MOVE_AFTER: Duration = Duration::from_millis(250);
 
 /// The way into one partition, from one runtime.
@@ -114,6 +114,9 @@ impl Outlet {
             if let Ok(delivery) = timeout_at(until, &mut answer).await {
                 return delivery
                     .unwrap_or_else(|_| Err((self.timed_out(), parcel.progress.lock().doubt)));
+            }
+            if until < deadline && self.state.lock().trouble.is_none() {
+                continue;
             }
             // The sender takes this lock too, so the parcel is either in doubt by now or never sent.
             let mut progress = parcel.progress.lock();

@@ -1,11 +1,12 @@
 //! Which shard of its queue a job goes to.
 //!
-//! A client assumes that a queue has one shard until the store says otherwise, so queues that are not
-//! sharded never pay for asking. Stores check what it assumes.
+//! On one server, a client assumes that a queue has one shard until the store says otherwise, so queues
+//! that are not sharded never pay for asking. Stores check what it assumes.
 
 use crate::job::Spec;
 use crate::store::{Layout, LayoutStep, NewJob, Partition, StoreResult, rank_of};
 use crate::{Client, Error, ErrorKind, Result};
+use futures_util::future::join_all;
 use parking_lot::RwLock;
 use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
@@ -71,11 +72,30 @@ impl Client {
 
     /// Asks the store for the layout, and remembers it.
     pub(crate) async fn layout(&self, queue: &Partition) -> StoreResult<Layout> {
-        let layout = self.store().layout(queue, &LayoutStep::Read).await?;
+        let layout = match self.store().layout(queue, &LayoutStep::Read).await {
+            Ok(layout) => layout,
+            Err(error) => Box::pin(self.copy_of_layout(queue)).await.ok_or(error)?,
+        };
         let mut routes = self.0.routes.0.write();
         let route = routes.entry(queue.clone()).or_insert_with(Route::new);
         (route.layout, route.asked) = (layout.clone(), Instant::now());
         Ok(layout)
+    }
+
+    /// Asks the shards that the queue would have on other nodes, if it has several.
+    async fn copy_of_layout(&self, queue: &Partition) -> Option<Layout> {
+        let (store, mut numbers) = (Some(self.store()).filter(|store| store.has_nodes())?, vec![0]);
+        store.spread(queue, &mut numbers, 4).await.ok()?;
+        let copies = numbers[1..].iter().map(async |number| {
+            store.layout(&queue.with_shard(*number), &LayoutStep::Read).await.ok()
+        });
+        let copies = join_all(copies).await.into_iter().flatten();
+        copies.filter(|copy| copy.numbers.len() > 1).max_by_key(|copy| copy.change)
+    }
+
+    /// Whether the store has several nodes, and has never told of this queue's layout.
+    pub(crate) fn lacks_layout(&self, queue: &Partition) -> bool {
+        self.store().has_nodes() && !self.0.routes.0.read().contains_key(queue)
     }
 
     /// Whether it is time to ask for the layout again. It then is not for a while.
@@ -110,4 +130,11 @@ pub(crate) fn check_shardable(spec: &Spec, shards: usize) -> Result {
         spec.queue
     );
     Err(Error::new(ErrorKind::Invalid, message))
+}
+
+pub(super) fn being_resharded(queue: &str) -> Error {
+    let message = format!(
+        "queue `{queue}` is being resharded; if that was interrupted, run `queue {queue} --shards N` again"
+    );
+    Error::new(ErrorKind::Unavailable, message)
 }

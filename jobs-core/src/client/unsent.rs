@@ -2,6 +2,7 @@
 //! so that it can be finished later.
 
 use super::outlet::{Delivery, Doubt, Parcel};
+use super::routes::being_resharded;
 use super::{BUFFER_BYTES, check_shardable};
 use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
@@ -128,6 +129,8 @@ impl Unsent {
                 |job| Addressed { client: client.clone(), partition: queue.clone(), job, patience };
             strays.extend(places.into_iter().zip(jobs.into_iter().map(address)));
         }
+        // A shard that has not heard of the new layout would turn the same jobs back again.
+        self.turn += 1;
         strays.sort_by_key(|(place, _)| *place);
         strays.into_iter().for_each(|(place, job)| self.route(job, place));
     }
@@ -148,6 +151,15 @@ impl Unsent {
 
     async fn ship(mut self) -> Result<Vec<Handle>> {
         let (spec, mut rounds) = (self.spec, 0);
+        // Shard 0 would say that there are others, but its node may be the one that is down.
+        for shipment in self.shipments.iter_mut().filter(|it| it.doubt.is_none()) {
+            let is_unsure =
+                shipment.shards == 1 && shipment.client.lacks_layout(&shipment.partition);
+            shipment.detour = is_unsure.then_some(Detour::Moved);
+        }
+        if self.shipments.iter().any(|shipment| shipment.detour.is_some()) {
+            Box::pin(self.reroute()).await;
+        }
         let deadline = Instant::now()
             + self.shipments.first().map_or(Duration::ZERO, |first| first.client.enqueue_timeout());
         let error = loop {
@@ -226,11 +238,7 @@ impl Shipment {
         let (mut last_try, mut refusals) = (Instant::now() + self.patience, 0);
         while !self.jobs.is_empty() {
             if self.detour.is_some() {
-                let queue = self.partition.queue();
-                let message = format!(
-                    "queue `{queue}` is being resharded; if that was interrupted, run `queue {queue} --shards N` again"
-                );
-                return Err(Error::new(ErrorKind::Unavailable, message));
+                return Err(being_resharded(self.partition.queue()));
             } else if refusals > 0 {
                 if Instant::now() >= last_try {
                     let queue = self.partition.queue();

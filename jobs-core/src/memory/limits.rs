@@ -239,7 +239,10 @@ impl Shard {
         }
     }
 
-    pub(super) fn limit(&mut self, name: &str, change: Override) {
+    pub(super) fn limit(&mut self, name: &str, change: Override) -> bool {
+        if self.is_misplaced(Some(name.as_bytes())) {
+            return false;
+        }
         let set = self.overrides.entry(name.into()).or_default();
         match change {
             Override::Concurrency(most) => set.concurrency = most,
@@ -251,5 +254,6 @@ impl Shard {
         self.stir(name);
         self.commit();
         self.marker |= self.news;
+        true
     }
 }

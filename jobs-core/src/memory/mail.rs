@@ -3,7 +3,8 @@
 use super::state::Shard;
 use crate::State;
 use crate::store::{
-    BATCH_BYTES, Letter, NewJob, Partition, Post, Posted, Reason, SORT_STEPS, STEP_BYTES, Uid,
+    BATCH_BYTES, Fault, Letter, NewJob, Partition, Post, Posted, Reason, SORT_STEPS, STEP_BYTES,
+    StoreError, StoreResult, Uid,
 };
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -149,8 +150,13 @@ impl Shard {
         }
     }
 
-    pub(super) fn visit(&mut self, request: &Post<'_>) -> Posted {
-        while self.outbox.pop_front_if(|letter| letter.number <= request.delivered).is_some() {}
+    pub(super) fn visit(&mut self, request: &Post<'_>) -> StoreResult<Posted> {
+        if self.layout.frozen && request.incoming.is_some() {
+            return Err(StoreError::new(Fault::Unreachable, "a queue is being resharded"));
+        }
+        for &(first, last) in request.delivered {
+            self.outbox.drain(self.letters_before(first)..self.letters_before(last + 1));
+        }
         if self.outbox.is_empty() {
             self.largest_letter = 0;
         }
@@ -170,8 +176,13 @@ impl Shard {
         self.commit();
         self.marker |= self.news;
         let page = SORT_STEPS.min(BATCH_BYTES.div_ceil(self.largest_letter.max(1)));
-        Posted {
-            letters: self.outbox.iter().take(page).cloned().collect(),
+        Ok(Posted {
+            letters: self
+                .outbox
+                .range(self.letters_before(request.after + 1)..)
+                .take(page)
+                .cloned()
+                .collect(),
             last: self.letters,
             arrived: self.arrived,
             sorted: if self.inbox.is_empty() || self.layout.frozen {
@@ -179,6 +190,10 @@ impl Shard {
             } else {
                 self.sorting
             },
-        }
+        })
+    }
+
+    fn letters_before(&self, number: u64) -> usize {
+        self.outbox.partition_point(|letter| letter.number < number)
     }
 }

@@ -137,7 +137,7 @@ impl Store for MemoryStore {
 
     async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted> {
         tokio::task::consume_budget().await;
-        self.with(partition, |shard| shard.visit(request))
+        self.with(partition, |shard| shard.visit(request))?
     }
 
     async fn stage(&self, home: &Partition, chunk: &Stage) -> StoreResult<bool> {
@@ -239,7 +239,7 @@ impl Admin for MemoryStore {
         Ok(())
     }
 
-    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()> {
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<bool> {
         self.with(partition, |shard| shard.limit(key, change))
     }
 

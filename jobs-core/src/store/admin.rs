@@ -48,8 +48,8 @@ pub trait Admin: Send + Sync + 'static {
         count: usize,
     ) -> StoreResult<()>;
 
-    /// Overrides a limit of one key.
-    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<()>;
+    /// Overrides a limit of one key, and returns `true`, if the key belongs in this shard.
+    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<bool>;
 
     /// Changes some settings, and returns all of them.
     async fn configure(

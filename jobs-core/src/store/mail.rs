@@ -25,9 +25,12 @@ pub struct Letter {
 /// A relay's visit to a partition.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Post<'a> {
-    /// The partition's letters up to this number have arrived, and can be forgotten.
-    pub delivered: u64,
-    /// Letters for it, in order, and where they are from. Those that it has seen are skipped.
+    /// The partition's letters from each first number to its last have arrived, and can be forgotten.
+    pub delivered: &'a [(u64, u64)],
+    /// Letters up to this number are not shown.
+    pub after: u64,
+    /// Letters for it, in order, and where they are from. Those that it has seen are skipped. A
+    /// frozen shard refuses them for now.
     pub incoming: Option<(&'a Partition, &'a [Letter])>,
 }
 

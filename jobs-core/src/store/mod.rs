@@ -63,6 +63,11 @@ pub trait Store: Send + Sync + 'static {
         false
     }
 
+    /// Whether one partition can be out of reach while others are not.
+    fn has_nodes(&self) -> bool {
+        false
+    }
+
     /// Checks that the store answers, changing nothing.
     async fn ping(&self, partition: &Partition) -> StoreResult<()>;
 

@@ -136,7 +136,13 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<Retire> {
     let shared = shared.clone();
     let inline = shared.client.store().has_virtual_clock();
     let duties = async move {
-        (0..shared.posts.len()).for_each(|index| attend(&shared, index));
+        for queue in 0..shared.posts.len() {
+            attend(&shared, queue);
+            // Shard 0 would say that there are others, but its node may be the one that is down.
+            if shared.client.store().has_nodes() {
+                tokio::spawn(follow_layout(shared.clone(), queue));
+            }
+        }
         shared.retired.cancelled().await;
     };
     if inline {

@@ -123,11 +123,14 @@ impl Model {
             let posted = store.post(source, &Post::default()).await.unwrap();
             let letters = &posted.letters[..page.min(posted.letters.len())];
             let there = store
-                .post(to, &Post { delivered: 0, incoming: Some((source, letters)) })
+                .post(to, &Post { incoming: Some((source, letters)), ..Post::default() })
                 .await
                 .unwrap();
             let delivered = letters.last().filter(|_| lives).map_or(0, |letter| letter.number);
-            store.post(source, &Post { delivered, incoming: None }).await.unwrap();
+            store
+                .post(source, &Post { delivered: &[(0, delivered)], ..Post::default() })
+                .await
+                .unwrap();
             let told = |it: &Posted| {
                 (
                     it.letters.iter().map(|letter| letter.number).collect::<Vec<_>>(),

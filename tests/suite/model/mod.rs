@@ -50,13 +50,15 @@ async fn send(s: &Clocked, request: &Request) -> Answer {
         Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
         Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
         Request::Outbox(delivered) => {
-            let posted =
-                store.post(at, &Post { delivered: *delivered, incoming: None }).await.unwrap();
+            let posted = store
+                .post(at, &Post { delivered: &[(0, *delivered)], ..Post::default() })
+                .await
+                .unwrap();
             Answer::Mail(posted.letters.iter().map(|letter| letter.number).collect())
         }
         Request::Schedules(name) => Answer::Schedules(store.schedules(at, *name).await.unwrap()),
         Request::Limit(change) => {
-            store.limit(at, "shifting", *change).await.map(|()| Answer::Configured).unwrap()
+            store.limit(at, "shifting", *change).await.map(|_| Answer::Configured).unwrap()
         }
         Request::Configure(setting) => {
             s.configure(&[*setting]).await;
