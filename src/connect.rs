@@ -56,7 +56,7 @@ pub struct Connect {
 }
 
 /// An empty variable counts as unset, as it does for the command line.
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?;
     Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -14,21 +14,31 @@
 //! |---|---|---|
 //! | `redis` | yes | the Redis store; `memory://` needs no feature |
 //! | `cli` | yes | [`main!`] and the `jobs` binary |
+//! | `log-capture` | with `cli` | `log_capture`, which keeps a job's log lines on its record |
+//! | `dashboard` | no | `dashboard` and `monitor`, the `dashboard` command and `worker --listen` |
+//! | `metrics` | with `dashboard` | figures for any recorder of the `metrics` crate |
+//! | `opentelemetry` | no | a job's span continues the trace that enqueued it |
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "log-capture")]
+mod capture;
 #[cfg(feature = "cli")]
 mod cli;
 mod connect;
 
+#[cfg(feature = "log-capture")]
+pub use capture::log_capture;
 pub use connect::{Connect, connect, connect_env};
 pub use jobs_core::{
     Argument, Batch, Call, Client, Context, Cursor, Death, Enqueue, Enqueued, Error, ErrorKind,
-    Failure, Flow, FlowHandle, FlowId, FlowStatus, Handle, Input, Job, JobId, JobInfo, Missed,
-    Next, Node, Outgoing, Output, Overlap, Priority, Progress, ProgressStream, Queue,
-    QueueSettings, QueueStats, Rate, Result, Schedule, State, Stored, Worker, enqueue_all,
-    hold_key, permanent, retry_in, snooze,
+    Failure, Flow, FlowHandle, FlowId, FlowStatus, Handle, Health, Input, Job, JobId, JobInfo,
+    Missed, Next, Node, OldArguments, Outgoing, Output, Overlap, Priority, Progress,
+    ProgressStream, Queue, QueueSettings, QueueStats, Rate, Result, Schedule, State, Stored,
+    Worker, enqueue_all, hold_key, permanent, retry_in, snooze,
 };
+#[cfg(feature = "dashboard")]
+pub use jobs_web::{Access, Permission, dashboard, monitor};
 
 /// Makes a function a job.
 ///
@@ -76,12 +86,18 @@ macro_rules! main {
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
-        ($($page:ident: $path:literal,)*) => {$(
+        ($($(#[$only:meta])? $page:ident: $path:literal,)*) => {$(
+            $(#[$only])?
             #[doc = include_str!($path)]
             mod $page {}
         )*};
     }
     pages! {
+        #[cfg(feature = "dashboard")]
+        dashboard: "../docs/dashboard.md",
+        deployment: "../docs/deployment.md",
+        #[cfg(feature = "dashboard")]
+        monitoring: "../docs/monitoring.md",
         flow_control: "../docs/flow-control.md",
         flows: "../docs/flows.md",
         guarantees: "../docs/guarantees.md",

@@ -1,7 +1,8 @@
 //! Many calls at once.
 
-use crate::call::Draft;
+use crate::call::{Addressed, Draft};
 use crate::client::Unsent;
+use crate::job::Spec;
 use crate::store::{BATCH_BYTES, BATCH_JOBS};
 use crate::{Call, Handle, Job, Result};
 
@@ -23,14 +24,22 @@ use crate::{Call, Handle, Job, Result};
 pub async fn enqueue_all<J: Job>(
     calls: impl IntoIterator<Item = Call<J>>,
 ) -> Result<Vec<Handle<J>>> {
-    let mut calls = calls.into_iter().fuse();
-    let mut handles = Vec::new();
+    let jobs = calls.into_iter().map(|call| call.into_draft().and_then(Draft::address));
+    Ok(send_all(J::SPEC, jobs).await?.into_iter().map(Handle::typed).collect())
+}
+
+/// They are all calls of the job that has this `spec`.
+pub(crate) async fn send_all(
+    spec: &'static Spec,
+    jobs: impl Iterator<Item = Result<Addressed>>,
+) -> Result<Vec<Handle>> {
+    let (mut jobs, mut handles) = (jobs.fuse(), Vec::new());
     loop {
-        let mut chunk = Unsent::bulk(J::SPEC, handles.len());
+        let mut chunk = Unsent::bulk(spec, handles.len());
         let mut bytes = 0;
         let mut refused = None;
         while chunk.len() < BATCH_JOBS && bytes < BATCH_BYTES && refused.is_none() {
-            match calls.next().map(|call| call.into_draft().and_then(Draft::address)) {
+            match jobs.next() {
                 Some(Ok(addressed)) => {
                     bytes += addressed.job.envelope.len();
                     chunk.push(addressed);
@@ -42,9 +51,9 @@ pub async fn enqueue_all<J: Job>(
         if chunk.len() == 0 && refused.is_none() {
             return Ok(handles);
         }
-        handles.extend(chunk.send().await?.into_iter().map(Handle::typed));
+        handles.extend(chunk.send().await?);
         if let Some(error) = refused {
-            return Err(Unsent::bulk(J::SPEC, handles.len()).into_error(error));
+            return Err(Unsent::bulk(spec, handles.len()).into_error(error));
         }
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Options {
     patience: Duration,
     pub(crate) start: Start,
     pub(crate) extras: Extras,
+    /// It is kept for a schedule, whose ticks are no part of the caller's trace.
+    pub(crate) is_template: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -230,8 +232,12 @@ impl Draft {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let headers = &mut options.extras.headers;
+        if !options.is_template {
+            crate::telemetry::inject(headers);
+        }
         client.middleware().prepare(&mut Outgoing { name: spec.name, queue, headers })?;
         options.extras.version = Some(spec.version).filter(|&version| version != 1);
+        options.extras.redact = spec.redacted.iter().map(|&name| name.into()).collect();
         Envelope::finish(&mut envelope, &options.extras);
         client.check_size("payload", envelope.len())?;
 

@@ -108,7 +108,7 @@ impl<J> Handle<J> {
         self.act("delete", Action::Delete).await
     }
 
-    async fn act(&self, verb: &str, action: Action) -> Result {
+    pub(crate) async fn act(&self, verb: &str, action: Action) -> Result {
         let error = match self.client.store().act(&self.id.partition, self.id.uid, action).await {
             // If it is in a flow, the word is passed on. Should that fail, workers do it.
             Ok(Acted::Done) => {

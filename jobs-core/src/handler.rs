@@ -125,6 +125,12 @@ impl Failed {
         Self { message: shorten(message, MAX_ERROR), steer }
     }
 
+    pub(crate) fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        Self::new(format!("panicked: {}", text.unwrap_or("with a value that is not text")), None)
+    }
+
     pub(crate) fn of(error: &(dyn StdError + 'static)) -> Self {
         Self::new(describe(error), Steer::of(error))
     }

@@ -25,6 +25,11 @@ impl Uid {
         uid
     }
 
+    /// When it was made, on the clock of the host that did.
+    pub(crate) fn made(self) -> u64 {
+        self.0[..6].iter().fold(0, |moment, byte| moment << 8 | u64::from(*byte))
+    }
+
     /// The priority of the job that this names.
     pub fn priority(self) -> Priority {
         Priority::ALL[usize::from(self.0[15] & 3)]

@@ -63,7 +63,11 @@ pub struct Spec {
     pub path: &'static str,
     /// Every argument name that is not unknown: current ones, their aliases, and retired ones.
     pub arguments: &'static [&'static str],
+    /// The names and aliases of the arguments that operators are not shown.
+    pub redacted: &'static [&'static str],
     pub version: u32,
+    /// Whether it has a function that reads the payloads of older versions.
+    pub migrates: bool,
     pub queue: &'static str,
     pub also_queues: &'static [&'static str],
     pub priority: Priority,
@@ -96,7 +100,9 @@ impl Spec {
         aliases: &[],
         path: "",
         arguments: &[],
+        redacted: &[],
         version: 1,
+        migrates: false,
         queue: "default",
         also_queues: &[],
         priority: Priority::Normal,
@@ -118,6 +124,11 @@ impl Spec {
         limits: None,
         schedule: None,
     };
+
+    /// Whether a payload of this version goes through `migrate`, whatever arguments it has.
+    pub(crate) fn upgrades(&self, version: u32) -> bool {
+        self.migrates && version < self.version
+    }
 
     /// Whether its jobs take a unique lock.
     pub(crate) fn is_locked(&self) -> bool {

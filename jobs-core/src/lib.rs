@@ -13,8 +13,12 @@ mod handle;
 mod handler;
 mod id;
 mod identity;
+mod info;
 mod job;
 mod memory;
+mod meters;
+#[doc(hidden)]
+pub mod ops;
 mod progress;
 mod queue;
 mod rate;
@@ -27,6 +31,7 @@ mod shelf;
 mod steer;
 mod steps;
 pub mod store;
+mod telemetry;
 mod text;
 mod wait;
 mod worker;
@@ -34,12 +39,13 @@ mod worker;
 pub use bulk::enqueue_all;
 pub use call::Call;
 pub use client::{Client, Enqueue, Enqueued, Outgoing};
-pub use codec::Argument;
+pub use codec::{Argument, OldArguments};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Result, Stored};
 pub use flow::{Batch, Flow, FlowHandle, FlowId, FlowStatus, Input, Node, Output};
 pub use handle::Handle;
 pub use id::JobId;
+pub use info::{Failure, JobInfo, State};
 pub use job::{Job, Priority};
 pub use progress::{Progress, ProgressStream};
 pub use queue::{Queue, QueueSettings, QueueStats};
@@ -47,15 +53,14 @@ pub use rate::Rate;
 pub use schedule::{Missed, Overlap, Schedule};
 pub use steer::{hold_key, permanent, retry_in, snooze};
 pub use steps::Cursor;
-pub use store::admin::{Failure, JobInfo, State};
-pub use worker::{Death, Next, Worker};
+pub use worker::{Death, Health, Next, Worker};
 
 /// What the macros and the sibling crates use. Not covered by the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
-    pub use crate::client::{ClientOptions, enqueue_json};
-    pub use crate::codec::{ArgumentError, ArgumentWriter, Arguments};
+    pub use crate::client::ClientOptions;
+    pub use crate::codec::{ArgumentError, ArgumentWriter, Arguments, decode_redacted, migrated};
     pub use crate::error::{BoxError, describe};
     pub use crate::flow::{Wired, Wiring};
     pub use crate::handler::*;
@@ -67,6 +72,7 @@ pub mod internal {
     pub use crate::runtime_local::RuntimeLocal;
     pub use crate::store::{Limits, OnDead};
     pub use crate::text::Printable;
+    pub use crate::worker::opening_span;
     pub use humantime::format_duration;
     pub use inventory;
 }

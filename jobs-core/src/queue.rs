@@ -195,6 +195,10 @@ pub struct QueueStats {
     pub workers: u64,
     /// Whether the queue is paused.
     pub paused: bool,
+    /// How long ago the oldest ready job became due.
+    #[serde(rename(serialize = "oldest_ready_seconds"), serialize_with = "in_seconds")]
+    #[serde(default, deserialize_with = "from_millis")]
+    pub oldest_ready: Option<Duration>,
     #[serde(rename(serialize = "waiting_for"), serialize_with = "in_words")]
     #[serde(deserialize_with = "from_pairs")]
     pub(crate) shelves: BTreeMap<String, u64>,
@@ -221,6 +225,7 @@ impl QueueStats {
             dropped: sum(|it| it.dropped),
             workers: shards.iter().map(|it| it.workers).max().unwrap_or(0),
             paused: shards.iter().any(|it| it.paused),
+            oldest_ready: shards.iter().filter_map(|it| it.oldest_ready).max(),
             shelves,
         }
     }
@@ -243,4 +248,12 @@ fn from_pairs<'de, D: serde::Deserializer<'de>>(
     input: D,
 ) -> Result<BTreeMap<String, u64>, D::Error> {
     Vec::deserialize(input).map(Vec::into_iter).map(Iterator::collect)
+}
+
+fn in_seconds<S: Serializer>(age: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
+    age.map(|age| age.as_millis() as f64 / 1000.0).serialize(out)
+}
+
+fn from_millis<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    Millis::deserialize(input).map(Duration::from_millis).map(Some)
 }

@@ -1,7 +1,7 @@
 //! The jobs that are linked into this program.
 
 use crate::call::Draft;
-use crate::codec::Arguments;
+use crate::codec::{ArgumentError, Arguments};
 use crate::handler::{Entrance, Lent};
 use crate::job::Spec;
 use crate::text::{Printable, suggest};
@@ -12,6 +12,8 @@ use std::collections::HashMap;
 pub struct Declaration {
     pub(crate) spec: &'static Spec,
     pub(crate) draft: fn(&Arguments<'_>) -> Result<Draft>,
+    /// Decodes the arguments, and drops them.
+    pub(crate) read: fn(&Arguments<'_>) -> Result<(), ArgumentError>,
 }
 
 impl Declaration {
@@ -19,6 +21,7 @@ impl Declaration {
     pub const fn of<J: Job>() -> Self {
         Self {
             spec: J::SPEC,
+            read: |arguments| J::read(arguments).map(drop),
             draft: |arguments| {
                 let invalid =
                     |error| Error::new(ErrorKind::Invalid, format!("{}: {error}", J::NAME));
@@ -93,8 +96,12 @@ impl Registry {
         Ok(())
     }
 
+    pub(crate) fn declared(&self, name: &str) -> Option<&'static Declaration> {
+        self.declarations.get(name).copied()
+    }
+
     pub(crate) fn declaration(&self, name: &str) -> Result<&'static Declaration> {
-        self.declarations.get(name).copied().ok_or_else(|| {
+        self.declared(name).ok_or_else(|| {
             if self.declarations.is_empty() {
                 return setup(format!("this program has no jobs. {NOT_LINKED}"));
             }

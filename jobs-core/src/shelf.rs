@@ -16,7 +16,8 @@ pub(crate) struct Shelf<'a> {
 pub(crate) enum Need<'a> {
     /// A handler for this job, and room for one more of it.
     Job(&'a str),
-    Argument(&'a str, &'a str),
+    /// An argument, in a payload of this version.
+    Argument(&'a str, u32, &'a str),
     Version(&'a str, u32),
 }
 
@@ -27,7 +28,9 @@ impl<'a> Shelf<'a> {
         match self.need {
             None => prefix.into(),
             Some(Need::Job(job)) => format!("{prefix}{job}"),
-            Some(Need::Argument(job, argument)) => format!("{prefix}{job}\na{argument}"),
+            Some(Need::Argument(job, version, argument)) => {
+                format!("{prefix}{job}\na{version} {argument}")
+            }
             Some(Need::Version(job, version)) => format!("{prefix}{job}\nv{version}"),
         }
     }
@@ -36,7 +39,10 @@ impl<'a> Shelf<'a> {
         let rest = name.strip_prefix(SUSPECTS).unwrap_or(name);
         let need =
             rest.split_once('\n').and_then(|(job, what)| match what.split_at_checked(1)? {
-                ("a", argument) => Some(Need::Argument(job, argument)),
+                ("a", rest) => {
+                    let (version, argument) = rest.split_once(' ')?;
+                    Some(Need::Argument(job, version.parse().ok()?, argument))
+                }
                 ("v", version) => Some(Need::Version(job, version.parse().ok()?)),
                 _ => None,
             });
@@ -50,7 +56,7 @@ impl fmt::Display for Shelf<'_> {
         match self.need {
             None => f.write_str("a worker"),
             Some(Need::Job(job)) => write!(f, "a worker that can take job `{}`", Printable(job)),
-            Some(Need::Argument(job, argument)) => {
+            Some(Need::Argument(job, _, argument)) => {
                 write!(
                     f,
                     "a worker whose `{}` knows the argument `{}`",

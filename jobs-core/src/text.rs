@@ -6,15 +6,17 @@ use std::fmt::{self, Write};
 /// terminal.
 pub struct Printable<'a>(pub &'a str);
 
+impl Printable<'_> {
+    /// Whether it is a control character, or one that reorders the text around it.
+    pub fn escapes(c: char) -> bool {
+        c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    }
+}
+
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| {
-            let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
+            if Self::escapes(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }
 }

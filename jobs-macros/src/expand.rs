@@ -5,8 +5,8 @@ use crate::options::Options;
 use crate::validate::stored_name;
 use crate::{entrance, rules, wiring};
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
-use syn::{Attribute, Ident, Path, ext::IdentExt};
+use quote::{quote, quote_spanned};
+use syn::{Attribute, Ident, Path, ext::IdentExt, spanned::Spanned};
 
 pub(crate) fn job(model: &Model<'_>, options: &Options) -> TokenStream {
     let Function { vis, sig, body, .. } = model.function;
@@ -42,7 +42,8 @@ fn declaration(model: &Model<'_>, options: &Options) -> TokenStream {
     let about = format!("The job that [`{0}()`] calls, and its arguments.", name.unraw());
     let registration = register(&quote!(::jobs::internal::Declaration::of::<#name>()));
     let identify = rules::identify(model, options);
-    let (spec, output, codec) = (spec(model, options), entrance::output(model), codec(model));
+    let (spec, output, codec) =
+        (spec(model, options), entrance::output(model), codec(model, options));
     let with = wiring::with(model, options);
     quote! {
         #[doc = #about]
@@ -85,12 +86,16 @@ fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
     let (name, path) = (stored_name(model, options), path_of(model));
     let rules = rules::fields(options);
     let arguments = model.owned().flat_map(|owned| &owned.names).chain(retired);
+    let redacted = model.owned().filter(|owned| owned.redacted).flat_map(|owned| &owned.names);
+    let migrates = options.migrate.is_some();
     quote! {
         ::jobs::internal::Spec {
             name: #name,
             aliases: &[#(#aliases),*],
             path: #path,
             arguments: &[#(#arguments),*],
+            redacted: &[#(#redacted),*],
+            migrates: #migrates,
             #(#fields,)*
             #rules
             ..::jobs::internal::Spec::DEFAULT
@@ -100,7 +105,7 @@ fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
 
 /// Both methods name `Argument` with the span of the user's type, so that the compiler reports a
 /// type that is not serialisable once, and there.
-fn codec(model: &Model<'_>) -> TokenStream {
+fn codec(model: &Model<'_>, options: &Options) -> TokenStream {
     let (writer, arguments) = (local("writer"), local("arguments"));
     let count = model.owned().count() as u32;
     let writes = model.owned().map(|owned| {
@@ -109,11 +114,19 @@ fn codec(model: &Model<'_>) -> TokenStream {
     });
     let reads = model.owned().map(|owned| {
         let (field, ty, names) = (&owned.field, owned.ty, &owned.names);
-        let how = quote!(&[#(#names),*], <#ty as ::jobs::Argument>::decode);
+        let mut decode = quote!(<#ty as ::jobs::Argument>::decode);
+        if owned.redacted {
+            decode = quote!(|value| ::jobs::internal::decode_redacted(#decode, value));
+        }
+        let how = quote!(&[#(#names),*], #decode);
         match &owned.default {
             Some(default) => quote!(#field: #arguments.optional(#how)?.unwrap_or_else(|| #default)),
             None => quote!(#field: #arguments.required(#how)?),
         }
+    });
+    let migration = options.migrate.as_ref().map(|function| {
+        let (upgraded, call) = (local("upgraded"), quote_spanned!(function.span()=> ::jobs::internal::migrated::<Self, _>(#arguments, #function)));
+        quote!(if let ::core::option::Option::Some(#upgraded) = #call { return #upgraded; })
     });
     let error = quote!(::jobs::internal::ArgumentError);
     quote! {
@@ -124,6 +137,7 @@ fn codec(model: &Model<'_>) -> TokenStream {
         }
 
         fn read(#arguments: &::jobs::internal::Arguments<'_>) -> ::core::result::Result<Self, #error> {
+            #migration
             ::core::result::Result::Ok(Self { #(#reads),* })
         }
     }

@@ -69,6 +69,7 @@ pub(crate) struct Owned<'a> {
     /// The stored name, then the others that are accepted.
     pub(crate) names: Vec<LitStr>,
     pub(crate) default: Option<Expr>,
+    pub(crate) redacted: bool,
     /// It has an `#[arg]`.
     pub(crate) annotated: bool,
 }
@@ -197,6 +198,7 @@ impl<'a> Owned<'a> {
             ty: &typed.ty,
             names,
             default: None,
+            redacted: false,
             annotated: false,
         };
         for attr in typed.attrs.iter().filter(|attr| attr.path().is_ident("arg")) {
@@ -215,8 +217,12 @@ impl<'a> Owned<'a> {
         } else if meta.path.is_ident("default") {
             self.default =
                 Some(parse_quote_spanned!(self.ty.span()=> ::core::default::Default::default()));
+        } else if meta.path.is_ident("redact") {
+            self.redacted = true;
         } else {
-            return Err(meta.error("expected `default`, `default = …` or `alias = \"…\"`"));
+            return Err(
+                meta.error("expected `default`, `default = …`, `alias = \"…\"` or `redact`")
+            );
         }
         Ok(())
     }

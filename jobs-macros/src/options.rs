@@ -12,6 +12,7 @@ const NAMES: &[&str] = &[
     "aliases",
     "retired",
     "version",
+    "migrate",
     "implements",
     "queue",
     "also_queues",
@@ -57,6 +58,7 @@ pub(crate) struct Options {
     pub(crate) implements: Option<Path>,
     /// `bulk` has no number, as beside `implements`.
     pub(crate) bare_bulk: bool,
+    pub(crate) migrate: Option<Expr>,
     pub(crate) key: Option<Expr>,
     pub(crate) unique: Option<Expr>,
     pub(crate) concurrency: Option<u32>,
@@ -120,6 +122,7 @@ impl Options {
             _ if !has_value => return refuse(format!("`{word}` needs a value: `{word} = …`")),
             "key" => self.key = Some(expression(input)?),
             "unique" => self.unique = Some(expression(input)?),
+            "migrate" => self.migrate = Some(input.parse()?),
             "concurrency" => self.concurrency = Some(number(input, 1)?),
             "rate" => self.rate = Some(checked(&input.parse()?, jobs_syntax::rate)?),
             "on_dead" => self.on_dead = Some(variant(input, &["skip", "block"])?),

@@ -24,6 +24,7 @@ const NEEDS: &[(&str, &[&str], &str)] = &[
     ("on_dead", &["ordered"], "it says what an ordered key does"),
     ("group", &["key", "concurrency", "rate", "ordered"], "it says which jobs count together"),
     ("linger", &["bulk"], "it is how long calls are gathered"),
+    ("migrate", &["version"], "it reads the payloads of older versions"),
     ("tz", &["cron"], "it is the zone of a cron line"),
     ("missed", &["cron", "every"], "it is about ticks"),
     ("overlap", &["cron", "every"], "it is about ticks"),

@@ -1,4 +1,4 @@
--- Reads or writes the journal of a running job, or sets its progress.
+-- Reads or writes the journal of a running job, or adds to its record.
 --
 -- request  claim, id  the fence: nothing happens unless that claim holds the job
 --          number     rises with each request of an attempt
@@ -6,6 +6,7 @@
 --          name       or read this one, having given it `value` if it has none or if `replace`
 --          joins      with a value: {home, flow, jobs: [{to, job}]}, to add to a batch
 --          progress   or this
+--          logs       or these, to go after those that it has
 -- reply    {held, now, full, entries: [[name, value]]}
 --
 -- Sent twice, or after a later one, a write finds its number used and does nothing.
@@ -51,6 +52,8 @@ elseif request.name then
 elseif request.progress and is_new then
   job.progress = request.progress
   announce(job.id, job.audience or '')
+elseif request.logs and is_new then
+  job.logs = sub((job.logs or '') .. request.logs, -LOG_BYTES)
 end
 
 commit()

@@ -49,10 +49,7 @@ local function without_tombstones(ids)
     if met[id] > (tonumber(buried[i]) or 0) then
       live[#live + 1] = id
     else
-      count('tombstones', -1)
-      if call('HINCRBY', key.tombstones, id, -1) == 0 then
-        call('HDEL', key.tombstones, id)
-      end
+      use_tombstone(id)
     end
   end
   return live
@@ -130,6 +127,7 @@ local function take(demand)
     end
     if #ids > 0 then
       visits = visits - #ids
+      count(POPPED[priority], #ids)
       ids = without_tombstones(ids)
       consider(ids, load(ids, true))
     end
@@ -178,6 +176,7 @@ local function claim(demand)
   if #ids > 0 then
     call('ZADD', key.held, 0, demand.claim .. packed)
     count('running', #ids)
+    note_waits(ids, bodies)
   end
   return packed, ids, bodies
 end

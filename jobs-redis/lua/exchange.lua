@@ -3,7 +3,7 @@
 -- request  run     the holder of the lease
 --          settle  [{claim, claimed, done: packed ids, outcomes: [{id, kind, ...}]}]
 --          demand  {claim, lane, number, answered, count, shelves: [{name, count}]}, or nothing
--- reply    [{lost, ids, histories: [[index, failures, crashes]], outlook, losses, listed}, bodies]
+-- reply    [{lost, ids, histories: [[index, failures, crashes, again]], outlook, losses, listed}, bodies]
 --
 -- Sent twice, the outcomes find their jobs gone from the claim, and the demand finds its number
 -- used and gets the jobs that the claim still holds.
@@ -34,8 +34,8 @@ local histories = {}
 if next(jobs) then
   for i = 1, #ids do
     local job = jobs[ids[i]]
-    if job and (job.failures or job.crashes) then
-      histories[#histories + 1] = { i - 1, job.failures or 0, job.crashes or 0 }
+    if job and (job.failures or job.crashes or job.again) then
+      histories[#histories + 1] = { i - 1, job.failures or 0, job.crashes or 0, job.again or 0 }
     end
   end
 end

@@ -30,13 +30,7 @@ for number = request.from or 0, (stop or 0) - 1 do
   end
 end
 return cmsgpack.pack({
-  status = {
-    state = flow.state or 'running',
-    total = flow.total,
-    succeeded = flow.succeeded,
-    dead = flow.dead,
-    cancelled = flow.cancelled,
-  },
+  status = status_of(flow),
   nodes = nodes,
   next = stop and stop < flow.size and stop or nil,
 })

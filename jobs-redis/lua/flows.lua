@@ -210,6 +210,7 @@
   function handlers.lapse(work, flow)
     if (flow.state or not flow.committed) and not call('ZSCORE', key.timers, 'f' .. work.flow) then
       put(work.flow, false)
+      call('ZREM', key.edges, FLOW_LISTED .. work.flow)
       push({ kind = 'purge', edges = true, owner = work.flow })
       push({ kind = 'clear', flow = work.flow, size = flow.size, from = 0 })
     end

@@ -93,6 +93,14 @@ end
 
 local READY = { [0] = key.critical, key.high, key.normal, key.low }
 
+-- How many entries have left the front of each list, so that a reader can keep its place in it.
+local POPPED = { [0] = 'popped0', 'popped1', 'popped2', 'popped3' }
+
+-- When a job was first due. A damaged body may be too short to say.
+local function first_due(body)
+  return #body >= STAMP and struct_unpack('>I6', body) or 0
+end
+
 local function priority_of(id)
   return byte(id, 16) % 4
 end

@@ -119,6 +119,7 @@ local function write_ready()
       reversed[i] = ids[#ids + 1 - i]
     end
     call_all('LPUSH', READY[priority], reversed)
+    count(POPPED[priority], -#ids)
     first, to_front[priority] = min(first, priority), nil
   end
   for priority, ids in pairs(to_back) do

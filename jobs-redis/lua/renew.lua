@@ -1,6 +1,7 @@
 -- Takes or extends a lease, and reports what there is to do.
 --
 -- request  run, lease, join, answered
+--          about  with a join: who the worker is, kept in `lanes` under the run itself
 -- reply    {lost, lapsed, chores, shards, outlook}
 --
 -- Sent twice, it extends twice. A late copy of a join leaves a lease that holds nothing, and lapses.
@@ -16,6 +17,9 @@ end
 local lost = not (request.join or has_lease(request.run))
 if not lost then
   call('ZADD', key.leases, now + request.lease, request.run)
+end
+if request.about and not lost then
+  call('HSET', key.lanes, request.run, request.about)
 end
 return cmsgpack.pack({
   lost = lost,

@@ -65,7 +65,7 @@ end
 function outcomes.retry(job, outcome)
   note_failure(job, outcome.error)
   if goes_on(job) then
-    schedule(job, after(outcome.delay))
+    schedule_again(job, after(outcome.delay))
   end
 end
 
@@ -82,7 +82,7 @@ function outcomes.snooze(job, outcome)
     due = now
   end
   if goes_on(job) then
-    schedule(job, due)
+    schedule_again(job, due)
   end
 end
 
@@ -98,7 +98,7 @@ function outcomes.suspend(job, outcome)
     end
   end
   if goes_on(job) then
-    schedule(job, due)
+    schedule_again(job, due)
   end
 end
 

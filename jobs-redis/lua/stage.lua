@@ -1,7 +1,7 @@
 -- Takes one chunk of a flow. Nothing of it runs until the last, which commits the whole.
 --
 -- request  flow, number  chunks are numbered from 1; `key.receipt` is the flow's own
---          nodes         [{to, role, after, regardless, leads, needed, job}], numbered on from the last
+--          nodes         [{to, name, role, after, regardless, leads, needed, job}], numbered on from the last
 --          edges         packed pairs of node numbers
 --          commit        {batch, keep, keep_failed}
 -- reply    {staged, listed}; it is not if the earlier chunks are gone
@@ -51,6 +51,7 @@ local terms = request.commit
 if terms then
   flow.committed, flow.batch, flow.keep, flow.keep_failed = now, terms.batch, terms.keep, terms.keep_failed
   call('ZREM', key.timers, 'f' .. id)
+  call('ZADD', key.edges, 0, FLOW_LISTED .. id)
   post(nil, { kind = 'launch', flow = id, from = 0 })
 else
   set_timer('f' .. id, now + tonumber(RECEIPT_HORIZON))

@@ -37,6 +37,20 @@ local function schedule(job, due)
   news = news or call('ZRANK', key.scheduled, job.id) == 0
 end
 
+-- The body says when a job was first due, and `again` when it last was.
+local function schedule_again(job, due)
+  job.again = due
+  save(job)
+  schedule(job, due)
+end
+
+local function use_tombstone(id)
+  count('tombstones', -1)
+  if call('HINCRBY', key.tombstones, id, -1) == 0 then
+    call('HDEL', key.tombstones, id)
+  end
+end
+
 local function shelf_entry(job)
   return name_prefix(job.shelf) .. struct.pack('>BI6', priority_of(job.id), job.turn) .. job.id
 end
@@ -281,7 +295,7 @@ local function revive(job)
   elseif job.start then
     set_going(job)
   else
-    offer(job)
+    schedule_again(job, now)
   end
 end
 

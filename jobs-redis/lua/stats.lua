@@ -7,6 +7,19 @@ end
 -- Due jobs stay in `scheduled` until a worker comes, but they wait for nothing else.
 local due = call('ZCOUNT', key.scheduled, '-inf', now)
 
+-- The oldest is at the front of a list, unless many tombstones are.
+local oldest = due > 0 and first_score(key.scheduled) or nil
+for _, list in pairs(READY) do
+  for _, id in ipairs(call('LRANGE', list, 0, TOMBSTONES_SKIPPED)) do
+    if call('HEXISTS', key.tombstones, id) == 0 then
+      local record, body = call('HGET', key.records, id), call('HGET', key.bodies, id)
+      local again = record and byte(record) ~= 0 and cmsgpack.unpack(record).again
+      oldest = min(oldest or now, again or body and first_due(body) or now)
+      break
+    end
+  end
+end
+
 local shelves, counts = {}, call('HRANDFIELD', key.shelves, SHELVES_SHOWN, 'WITHVALUES')
 for i = 1, #counts, 2 do
   shelves[#shelves + 1] = { counts[i], tonumber(counts[i + 1]) }
@@ -24,5 +37,6 @@ return cmsgpack.pack({
   dropped = meta.dropped or 0,
   workers = call('ZCOUNT', key.leases, now, '+inf'),
   paused = setting('paused') == 1,
+  oldest_ready = oldest and now - oldest,
   shelves = shelves,
 })

@@ -37,6 +37,7 @@ local function take_back(run, put_back)
     local entry = with_prefix(key.held, run, 1)[1]
     if not entry then
       call('ZREM', key.leases, run)
+      call('HDEL', key.lanes, run)
       for lane = 0, LANES - 1 do
         call('HDEL', key.lanes, run .. string.char(lane))
       end

@@ -1,13 +1,21 @@
 //! The verbs of operators.
 
 use crate::request::{self, Lua, table};
-use crate::store::{RedisStore, unpack};
+use crate::store::{RedisStore, unexpected, unpack};
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting, count_on};
-use jobs_core::store::{FlowPage, Layout, LayoutStep, Partition, StoreResult, Uid};
+use jobs_core::store::{
+    ACTED_JOBS, FlowPage, Graph, KeyInfo, LISTED_JOBS, Layout, LayoutStep, LeaseInfo, Listing,
+    Mark, Millis, Paged, Partition, ServerInfo, Span, StoreResult, Tally, Uid,
+};
 use jobs_core::{JobInfo, QueueSettings, QueueStats};
+use redis::InfoDict;
 use serde::Deserialize;
+use serde_bytes::ByteBuf;
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// One page of a search for a job.
 #[derive(Deserialize)]
@@ -65,6 +73,100 @@ impl Admin for RedisStore {
         }
     }
 
+    async fn act_all(
+        &self,
+        partition: &Partition,
+        ids: &[Uid],
+        action: Action,
+    ) -> StoreResult<Vec<Acted>> {
+        let (script, token) = (&self.0.scripts.act_all, Uid::fresh());
+        let ids: Vec<_> = ids.iter().take(ACTED_JOBS).flat_map(|id| id.0).collect();
+        let request = request::action(action, &token).and(table! { ids: ids });
+        unpack(
+            self.invoke(script, &self.invocation(script, partition, Some(token), &request)).await?,
+        )
+    }
+
+    async fn list(
+        &self,
+        partition: &Partition,
+        listing: &Listing,
+    ) -> StoreResult<Paged<(Uid, JobInfo)>> {
+        let state = listing.state.map(|state| state.to_string().into_bytes());
+        let request =
+            table! { state: state, limit: listing.limit.min(LISTED_JOBS), whole: listing.whole };
+        self.run(&self.0.scripts.list, partition, &request.and(request::mark(&listing.from))).await
+    }
+
+    async fn workers(&self, partition: &Partition, from: &Mark) -> StoreResult<Paged<LeaseInfo>> {
+        self.run(&self.0.scripts.workers, partition, &request::mark(from)).await
+    }
+
+    async fn keys(&self, partition: &Partition, from: &Mark) -> StoreResult<Paged<KeyInfo>> {
+        self.run(&self.0.scripts.keys, partition, &request::mark(from)).await
+    }
+
+    async fn key(&self, partition: &Partition, name: &str) -> StoreResult<KeyInfo> {
+        let mut page: Paged<_> =
+            self.run(&self.0.scripts.keys, partition, &table! { name: name }).await?;
+        page.items.pop().ok_or_else(|| unexpected("it has no key"))
+    }
+
+    async fn timetable(
+        &self,
+        partition: &Partition,
+        from: &Mark,
+    ) -> StoreResult<Paged<(String, ByteBuf, Millis)>> {
+        self.run(&self.0.scripts.timetable, partition, &request::mark(from)).await
+    }
+
+    async fn steps(
+        &self,
+        partition: &Partition,
+        id: Uid,
+    ) -> StoreResult<(usize, Vec<(String, ByteBuf)>)> {
+        self.run(&self.0.scripts.steps, partition, &table! { id: &id }).await
+    }
+
+    async fn flows(
+        &self,
+        home: &Partition,
+        before: Option<Uid>,
+        limit: usize,
+    ) -> StoreResult<Vec<Uid>> {
+        let request = table! { before: before.as_ref(), limit: limit.min(LISTED_JOBS) };
+        self.run(&self.0.scripts.roll, home, &request).await
+    }
+
+    async fn graph(
+        &self,
+        home: &Partition,
+        id: Uid,
+        nodes: &[Range<u32>],
+    ) -> StoreResult<Option<Graph>> {
+        let range =
+            |it: &Range<u32>| Lua::List([it.start, it.end].map(|n| u64::from(n).into()).into());
+        let request = table! { flow: &id, ranges: request::list(nodes.iter().map(range)) };
+        self.run(&self.0.scripts.graph, home, &request).await
+    }
+
+    async fn history(&self, partition: &Partition, tier: usize) -> StoreResult<Vec<Span>> {
+        self.run(&self.0.scripts.past, partition, &table! { tier: tier + 1 }).await
+    }
+
+    async fn tally(&self, partition: &Partition) -> StoreResult<Tally> {
+        self.run(&self.0.scripts.tally, partition, &table! {}).await
+    }
+
+    async fn servers(&self) -> StoreResult<Vec<StoreResult<ServerInfo>>> {
+        let ask = async |(address, key): (String, String)| {
+            let asked = SystemTime::now();
+            let info: InfoDict = self.command(&redis::cmd("INFO"), &key).await?;
+            Ok(facts(address, &info, asked..SystemTime::now()))
+        };
+        Ok(join_all(self.0.server.primaries().await?.into_iter().map(ask)).await)
+    }
+
     async fn flow(
         &self,
         home: &Partition,
@@ -111,8 +213,33 @@ impl Admin for RedisStore {
         let settings =
             self.run(&self.0.scripts.configure, partition, &table! { changes: fields }).await?;
         if !changes.is_empty() {
-            self.list(partition).await;
+            self.enlist(partition).await;
         }
         Ok(settings)
+    }
+}
+
+fn facts(address: String, info: &InfoDict, asked: Range<SystemTime>) -> ServerInfo {
+    let (text, number) = (|field| info.get::<String>(field), |field| info.get::<u64>(field));
+    let (product, version) = match text("valkey_version") {
+        Some(version) => ("Valkey", version),
+        None => ("Redis", text("redis_version").unwrap_or_default()),
+    };
+    let clock = number("server_time_usec").map(|micros| UNIX_EPOCH + Duration::from_micros(micros));
+    ServerInfo {
+        address,
+        product,
+        version,
+        eviction_policy: text("maxmemory_policy"),
+        evicted_keys: number("evicted_keys").unwrap_or(0),
+        has_log: number("aof_enabled").map(|enabled| enabled == 1),
+        fails_to_save: ["aof_last_write_status", "rdb_last_bgsave_status"]
+            .into_iter()
+            .any(|field| text(field).is_some_and(|it| it != "ok")),
+        replicas: number("connected_slaves").unwrap_or(0),
+        used_memory: number("used_memory").unwrap_or(0),
+        max_memory: number("maxmemory").filter(|most| *most > 0),
+        clock,
+        asked,
     }
 }

@@ -39,6 +39,7 @@ pub(crate) const NAMES: &[&str] = &[
     "sources",
     "schedules",
     "ticks",
+    "history",
     "absent",
 ];
 

@@ -33,6 +33,8 @@ pub(crate) type Node = (String, u16);
 /// What the best informed say.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Survey {
+    /// Rises whenever the primaries change, even back to some that there were before.
+    pub(crate) term: u64,
     pub(crate) primaries: BTreeSet<Node>,
     /// For a cluster: who has which slots.
     pub(crate) slots: Vec<(RangeInclusive<u16>, Node)>,
@@ -153,8 +155,10 @@ impl Board {
                     .iter()
                     .filter(|_| name.is_none())
                     .for_each(|node| state.learn(self.dialer.host(node)));
-                state.answers[seat] =
-                    Some((rank, Survey { primaries, slots, informants: vec![host.clone()] }));
+                state.answers[seat] = Some((
+                    rank,
+                    Survey { term: 0, primaries, slots, informants: vec![host.clone()] },
+                ));
                 state.failures.remove(&address);
                 if state.newest.is_none_or(|(epoch, at)| rank.1 >= epoch || at.elapsed() > MEMORY) {
                     state.newest = Some((rank.1, Instant::now()));
@@ -174,7 +178,12 @@ impl Board {
         let answers = || state.answers.iter().flatten().filter(|(rank, _)| is_current(rank));
         let best = answers().max_by_key(|(rank, _)| *rank).map(|(_, best)| {
             let agreeing = answers().filter(|(_, other)| other.primaries == best.primaries);
+            let term = match &*self.sender.borrow() {
+                Some(Ok(last)) => last.term + u64::from(last.primaries != best.primaries),
+                _ => 0,
+            };
             Survey {
+                term,
                 informants: agreeing.flat_map(|(_, other)| other.informants.clone()).collect(),
                 ..best.clone()
             }

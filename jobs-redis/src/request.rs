@@ -4,9 +4,9 @@
 use jobs_core::Rate;
 use jobs_core::store::admin::{Action, Override};
 use jobs_core::store::{
-    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, LayoutStep, Limits, NewJob, Origin,
-    Outcome, Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success, Sweep,
-    Uid,
+    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, LayoutStep, Limits, Mark, NewJob,
+    Origin, Outcome, Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success,
+    Sweep, Uid,
 };
 use rmp::encode::{self, ByteBuf};
 use std::borrow::Cow;
@@ -67,7 +67,7 @@ impl Lua<'_> {
     }
 
     /// Adds the fields of another table.
-    fn and(mut self, more: Self) -> Self {
+    pub(crate) fn and(mut self, more: Self) -> Self {
         if let (Self::Table(fields), Self::Table(more)) = (&mut self, more) {
             fields.extend(more);
         }
@@ -102,7 +102,7 @@ impl<'a, T: Into<Lua<'a>>> From<Option<T>> for Lua<'a> {
     }
 }
 
-fn list<'a>(items: impl Iterator<Item = Lua<'a>>) -> Lua<'a> {
+pub(crate) fn list<'a>(items: impl Iterator<Item = Lua<'a>>) -> Lua<'a> {
     Lua::List(items.collect())
 }
 
@@ -243,7 +243,7 @@ fn demand(run: Uid, demand: &Demand) -> Lua<'_> {
 
 pub(crate) fn renew(request: &Renewal) -> Lua<'_> {
     let answered = list(request.answered.into_iter().map(Lua::from));
-    table! { run: &request.run, lease: request.lease, join: request.join, answered: answered }
+    table! { run: &request.run, lease: request.lease, join: request.join, answered: answered, about: request.about.as_deref() }
 }
 
 pub(crate) fn sweep(request: &Sweep) -> Lua<'_> {
@@ -271,6 +271,7 @@ pub(crate) fn stage(chunk: &Stage) -> Lua<'_> {
         table! {
             to: &node.to,
             job: whole(&node.job),
+            name: node.job.name(),
             role: role,
             after: u64::from(node.after),
             regardless: flag(node.regardless),
@@ -303,6 +304,7 @@ pub(crate) fn checkpoint(request: &Checkpoint) -> Lua<'_> {
                 .map(|it| table! { home: &it.home, flow: &it.flow, jobs: addressed(&it.jobs) });
             table! { name: &**name, value: &**value, replace: *replace, joins: joins }
         }
+        Errand::Log(lines) => table! { logs: &**lines },
         Errand::Progress(progress) => table! { progress: progress.pack() },
     };
     errand.and(table! { claim: claim_name(request.run, request.claim), id: &request.id, number: request.number })
@@ -333,4 +335,9 @@ pub(crate) fn action(action: Action, token: &Uid) -> Lua<'_> {
 /// One page of the search for a job, with more fields for the script.
 pub(crate) fn locate<'a>(id: &'a Uid, cursor: Option<Vec<u8>>, more: Lua<'a>) -> Lua<'a> {
     more.and(table! { id: id, cursor: cursor })
+}
+
+pub(crate) fn mark(mark: &Mark) -> Lua<'_> {
+    // Lua's numbers are exact only so far, and no store makes a mark beyond that.
+    table! { source: u64::from(mark.source), at: mark.at.min(1 << 52), after: &*mark.after }
 }

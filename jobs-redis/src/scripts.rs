@@ -46,48 +46,73 @@ pub(crate) struct Scripts {
     pub(crate) signal: Script,
     pub(crate) watch: Script,
     pub(crate) schedules: Script,
+    pub(crate) act_all: Script,
+    pub(crate) list: Script,
+    pub(crate) workers: Script,
+    pub(crate) keys: Script,
+    pub(crate) timetable: Script,
+    pub(crate) graph: Script,
+    pub(crate) roll: Script,
+    pub(crate) steps: Script,
+    pub(crate) past: Script,
+    pub(crate) tally: Script,
 }
 
 impl Scripts {
     /// Each of `edits` replaces a piece of the source.
     pub(crate) fn new(edits: &[(String, String)], clustered: bool) -> Self {
-        let header = header(clustered);
         let script = |modules: &[&str]| {
-            let source = [&header, join!("partition"), &modules.concat()].concat();
+            let body = [join!("partition"), &modules.concat()].concat();
+            let source = header(clustered, &body) + &body;
             let source = edits.iter().fold(source, |source, (old, new)| source.replace(old, new));
             Script { hash: redis::Script::new(&source).get_hash().into(), source }
         };
         Self {
             enqueue: script(&[join!("enqueue_plain"), STATE, join!("admit", "enqueue")]),
-            exchange: script(&[STATE, SORT, join!("outlook", "settle", "claim", "exchange")]),
+            exchange: script(&[
+                STATE,
+                SORT,
+                join!("history", "book", "outlook", "settle", "claim", "exchange"),
+            ]),
             renew: script(&[join!("retention", "outlook", "renew")]),
             sweep: script(&[STATE, join!("sweep")]),
             post: script(&[STATE, SORT, join!("post")]),
             stage: script(&[STATE, SORT, join!("stage")]),
-            flow: script(&[join!("flow")]),
+            flow: script(&[join!("status", "flow")]),
             stop: script(&[STATE, join!("stop")]),
             checkpoint: script(&[STATE, join!("journal", "checkpoint")]),
             signal: script(&[STATE, join!("journal", "signal")]),
             watch: script(&[STATE, join!("watch")]),
-            get: script(&[STATE, join!("locate", "get")]),
-            act: script(&[STATE, join!("admit", "locate", "act")]),
+            get: script(&[STATE, join!("locate", "describe", "get")]),
+            act: script(&[STATE, join!("admit", "locate", "actions", "act")]),
             stats: script(&[join!("stats")]),
             configure: script(&[join!("configure")]),
             layout: script(&[join!("shards", "layout")]),
             limit: script(&[STATE, join!("override")]),
             schedules: script(&[join!("schedules")]),
+            act_all: script(&[STATE, join!("admit", "locate", "actions", "act_all")]),
+            list: script(&[STATE, join!("locate", "describe", "list")]),
+            workers: script(&[join!("workers")]),
+            keys: script(&[STATE, join!("keys")]),
+            timetable: script(&[join!("timetable")]),
+            graph: script(&[join!("status", "graph")]),
+            roll: script(&[join!("roll")]),
+            steps: script(&[STATE, join!("steps")]),
+            past: script(&[join!("history", "past")]),
+            tally: script(&[join!("tally")]),
         }
     }
 }
 
 /// The keys by name, and the constants that Rust and Lua must agree on.
-fn header(clustered: bool) -> String {
+fn header(clustered: bool, body: &str) -> String {
     let mut lua = String::from("local key = {");
     for (index, name) in keys::NAMES.iter().chain(&["receipt"]).enumerate() {
         write!(lua, " {name} = KEYS[{}],", index + 1).expect("a String takes any write");
     }
     let defaults =
         QueueSettings::default().fields().map(|(name, value)| format!("{name} = {value}"));
+    let tiers = store::TIERS.map(|(length, spans)| format!("{{ {length}, {spans} }}"));
     let constants = [
         ("FORMAT", FORMAT.to_string()),
         ("CLUSTERED", clustered.to_string()),
@@ -116,6 +141,15 @@ fn header(clustered: bool) -> String {
         ("JOURNAL_ENTRIES", store::JOURNAL_ENTRIES.to_string()),
         ("SHORT_JOURNAL", store::SHORT_JOURNAL.to_string()),
         ("ENVELOPE_HEAD", store::ENVELOPE_HEAD.to_string()),
+        ("LOG_BYTES", store::LOG_BYTES.to_string()),
+        ("LISTED_JOBS", store::LISTED_JOBS.to_string()),
+        ("LISTED_BYTES", store::LISTED_BYTES.to_string()),
+        ("CLAIMS_COUNTED", store::CLAIMS_COUNTED.to_string()),
+        ("GRAPH_EDGES", store::GRAPH_EDGES.to_string()),
+        ("TOMBSTONES_SKIPPED", store::TOMBSTONES_SKIPPED.to_string()),
+        // In `edges`, before a flow's id. It sorts after every edge.
+        ("FLOW_LISTED", format!("'{}'", r"\255".repeat(17))),
+        ("TIERS", format!("{{ {} }}", tiers.join(", "))),
         ("MAX_DELAY", millis(store::MAX_DELAY).to_string()),
         ("RECEIPT_HORIZON", format!("'{}'", millis(store::RECEIPT_HORIZON))),
         // An action is resent at once or not at all.
@@ -123,5 +157,7 @@ fn header(clustered: bool) -> String {
         ("DEFAULTS", format!("{{ {} }}", defaults.join(", "))),
     ];
     lua += " }\n";
-    constants.iter().fold(lua, |lua, (name, value)| lua + &format!("local {name} = {value}\n"))
+    // A Lua function can have only 200 locals, and each costs a little at every call.
+    let used = constants.iter().filter(|(name, _)| body.contains(name));
+    used.fold(lua, |lua, (name, value)| lua + &format!("local {name} = {value}\n"))
 }

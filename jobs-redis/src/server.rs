@@ -10,7 +10,6 @@ use jobs_core::store::{Fault, StoreError, StoreResult};
 use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
 use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict};
-use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Server {
@@ -54,24 +53,22 @@ impl Dialer {
 
 /// The primaries as they were when a connection was made. A single server has none to outlive.
 #[derive(Clone)]
-pub(crate) struct Term(Option<(Lookout, Arc<BTreeSet<Node>>)>);
+pub(crate) struct Term(Option<(Lookout, u64)>);
 
 impl Term {
-    fn has_ended(primaries: &BTreeSet<Node>, now: &Option<StoreResult<Survey>>) -> bool {
-        matches!(now, Some(Ok(survey)) if survey.primaries != *primaries)
+    fn has_ended(term: u64, now: &Option<StoreResult<Survey>>) -> bool {
+        matches!(now, Some(Ok(survey)) if survey.term != term)
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|(lookout, primaries)| Self::has_ended(primaries, &lookout.borrow()))
+        self.0.as_ref().is_some_and(|(lookout, term)| Self::has_ended(*term, &lookout.borrow()))
     }
 
     /// Runs `work`, unless there is a failover first.
     pub(crate) async fn within<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let Some((lookout, primaries)) = &self.0 else { return Some(work.await) };
+        let Some((lookout, term)) = &self.0 else { return Some(work.await) };
         let over =
-            async { lookout.clone().wait_for(|now| Self::has_ended(primaries, now)).await.is_ok() };
+            async { lookout.clone().wait_for(|now| Self::has_ended(*term, now)).await.is_ok() };
         tokio::select! {
             biased;
             done = work => Some(done),
@@ -107,18 +104,22 @@ impl Server {
         let survey = survey.unwrap_or_else(|| {
             Err(StoreError::new(Fault::Unreachable, "the runtime is shutting down"))
         })?;
-        Ok((Term(Some((lookout, Arc::new(survey.primaries.clone())))), Some(survey)))
+        Ok((Term(Some((lookout, survey.term))), Some(survey)))
     }
 
-    /// Some key whose node has just answered.
-    pub(crate) async fn key_in_reach(&self) -> StoreResult<String> {
-        let survey = self.survey().await?.1.filter(|_| self.is_cluster());
-        let answers = |survey: &Survey, key: &String| {
-            survey.informants.iter().any(|host| survey.owner(key) == Some(&node_of(host)))
+    /// The address of each primary and a key that it has. The first has just answered a survey, if any has.
+    pub(crate) async fn primaries(&self) -> StoreResult<Vec<(String, String)>> {
+        let Some(survey) = self.survey().await?.1.filter(|_| self.is_cluster()) else {
+            return Ok(vec![(self.address.clone(), String::new())]);
         };
+        let mut nodes = Vec::from_iter(&survey.primaries);
+        nodes.sort_by_key(|node| survey.informants.iter().all(|host| node_of(host) != **node));
         let key =
-            survey.and_then(|it| (0..1000).map(|n| n.to_string()).find(|key| answers(&it, key)));
-        Ok(key.unwrap_or_default())
+            |node| (0..u32::MAX).map(|n| n.to_string()).find(|key| survey.owner(key) == Some(node));
+        Ok(nodes
+            .into_iter()
+            .map(|it| (format!("{}:{}", it.0, it.1), key(it).unwrap_or_default()))
+            .collect())
     }
 
     /// Connects to the primary, or to any one node of a cluster.

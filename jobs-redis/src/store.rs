@@ -92,8 +92,8 @@ impl RedisStore {
             durability: options.durability,
             links: RuntimeLocal::default(),
         }));
-        let info =
-            store.command(&redis::cmd("INFO"), &store.0.server.key_in_reach().await?).await?;
+        let (_, key) = store.0.server.primaries().await?.swap_remove(0);
+        let info = store.command(&redis::cmd("INFO"), &key).await?;
         store.0.server.vet(&info, options.durability.log)?;
         Ok(store)
     }
@@ -200,6 +200,15 @@ impl RedisStore {
         );
         let replies = self.invoke_on(&links.durable, script, message);
         let (reply, waited): (Value, Value) = decode(replies.await?)?;
+        if let Value::ServerError(cause) = waited {
+            // A demotion ends the wait like this.
+            let error = crate::fault::sending(&self.0.server.address, &cause.into());
+            let is_passing = error.fault == Fault::Unreachable;
+            return Err(StoreError {
+                fault: if is_passing { Fault::Unconfirmed } else { Fault::Broken },
+                ..error
+            });
+        }
         let (synced, copies) = if log { decode(waited)? } else { (true, decode::<u32>(waited)?) };
         let lacking = match (synced, copies >= replicas) {
             (true, true) => return Ok(reply),
@@ -212,7 +221,7 @@ impl RedisStore {
 
     /// Adds a partition to the namespace's set, which lies outside the partition's own slot. If
     /// this fails, the next reply says again that it is not listed.
-    pub(crate) async fn list(&self, partition: &Partition) {
+    pub(crate) async fn enlist(&self, partition: &Partition) {
         let (set, meta) = (self.0.keys.partitions(), self.0.keys.meta(partition));
         let add = async {
             self.command::<()>(redis::cmd("SADD").arg(&set).arg(partition.to_string()), &set)
@@ -282,7 +291,7 @@ struct ExchangeReply {
     lost: bool,
     #[serde(with = "serde_bytes")]
     ids: Vec<u8>,
-    histories: Vec<(usize, u32, u32)>,
+    histories: Vec<(usize, u32, u32, u64)>,
     outlook: Outlook,
     losses: Losses,
     listed: bool,
@@ -293,7 +302,7 @@ fn claimed(id: &[u8; 16], body: Value) -> Claimed {
     let mut envelope = if let Value::BulkString(body) = body { body } else { Vec::new() };
     let stamp = envelope.drain(..STAMP.min(envelope.len()));
     let scheduled_for = stamp.fold(0, |moment, byte| moment << 8 | u64::from(byte));
-    Claimed { id: Uid(*id), envelope, scheduled_for, failures: 0, crashes: 0 }
+    Claimed { id: Uid(*id), envelope, scheduled_for, due: scheduled_for, failures: 0, crashes: 0 }
 }
 
 #[async_trait]
@@ -331,7 +340,7 @@ impl Store for RedisStore {
             false => self.invoke_durably(script, invocation).await?,
         })?;
         if !reply.listed {
-            self.list(partition).await;
+            self.enlist(partition).await;
         }
         let mut admissions = vec![Admission::Stored; reply.count];
         for (index, admission) in reply.exceptions {
@@ -346,11 +355,13 @@ impl Store for RedisStore {
         let (reply, bodies): (ExchangeReply, _) = pair(self.invoke(script, &invocation).await?)?;
         let ids = reply.ids.as_chunks().0.iter();
         let mut jobs: Vec<_> = ids.zip(bodies).map(|(id, body)| claimed(id, body)).collect();
-        for (index, failures, crashes) in reply.histories {
-            (jobs[index].failures, jobs[index].crashes) = (failures, crashes);
+        for (index, failures, crashes, again) in reply.histories {
+            let job = &mut jobs[index];
+            (job.failures, job.crashes) = (failures, crashes);
+            job.due = if again > 0 { again } else { job.due };
         }
         if !reply.listed {
-            self.list(partition).await;
+            self.enlist(partition).await;
         }
         Ok(Exchanged { lost: reply.lost, jobs, outlook: reply.outlook, losses: reply.losses })
     }
@@ -374,7 +385,7 @@ impl Store for RedisStore {
         let (reply, letters) = pair(self.invoke(script, &invocation).await?)?;
         let PostReply { arrived, sorted, last, listed } = reply;
         if !listed {
-            self.list(partition).await;
+            self.enlist(partition).await;
         }
         Ok(Posted {
             letters: letters.into_iter().map(unpack).collect::<StoreResult<_>>()?,
@@ -393,7 +404,7 @@ impl Store for RedisStore {
             None => self.invoke(script, &invocation).await?,
         })?;
         if !reply.listed {
-            self.list(home).await;
+            self.enlist(home).await;
         }
         Ok(reply.staged)
     }

@@ -1,12 +1,20 @@
 //! The commands and their flags.
 
+use super::logs::Format;
+use super::values::{Bound, Id, address, bound, filled, id, queue, time};
+use super::{Outcome, output};
+use crate::State;
 use clap::{Args, CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap_complete::Shell;
 use jobs_syntax::duration;
 use std::time::{Duration, SystemTime};
+use std::{net::SocketAddr, path::PathBuf};
+
+const EXIT_CODES: &str = "Exit codes: 1 failed, or found a fault; 2 mistyped; 3 no such job or queue; 4 Redis is out of reach.";
 
 /// Background jobs on Redis. With no command, runs a worker.
 #[derive(Parser)]
-#[command(name = "jobs", version)]
+#[command(name = "jobs", version, after_help = EXIT_CODES)]
 pub(super) struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -26,7 +34,7 @@ impl Cli {
     pub(super) fn read() -> (Globals, Command) {
         let Self { command, worker, globals } = Self::parse_from(words());
         if command.is_some() && worker != WorkerArgs::default() {
-            let message = "--queue, --concurrency, --lease and --grace go after `worker`, and with no other command";
+            let message = "--queue, --concurrency, --lease, --grace and --listen go after `worker`, or after another command that has them";
             Self::command().error(ErrorKind::ArgumentConflict, message).exit();
         }
         (globals, command.unwrap_or(Command::Worker(worker)))
@@ -49,6 +57,12 @@ pub(super) struct Globals {
         help = "What every key starts with [env: JOBS_NAMESPACE] [default: jobs]"
     )]
     pub(super) namespace: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+    #[arg(long, global = true, value_name = "FORMAT", ignore_case = true)]
+    #[arg(help = "How logs are written [env: JOBS_LOG_FORMAT] [default: text]")]
+    pub(super) log_format: Option<Format>,
     /// In a workspace, the package that has the worker
     #[arg(short, long, global = true)]
     pub(super) package: Option<String>,
@@ -61,18 +75,59 @@ pub(super) struct Globals {
 pub(super) enum Command {
     /// Run jobs until SIGTERM or Ctrl-C
     Worker(WorkerArgs),
-    /// Enqueue one job, and print its id
+    /// Enqueue a job, or a file of them, and print the ids
     Enqueue(EnqueueArgs),
     /// Count the jobs of each queue
-    Stats {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+    Stats(StatsArgs),
+    /// List jobs
+    List(ListArgs),
+    /// Show a job and why it is not running, or a flow
+    Show {
+        #[arg(value_parser = id)]
+        id: Id,
     },
+    /// Run dead or cancelled jobs again, or scheduled ones now
+    Retry(ActArgs),
+    /// Cancel unfinished jobs, or a flow
+    Cancel(ActArgs),
+    /// Remove jobs and their records
+    Delete(ActArgs),
+    /// Stop workers from claiming a queue's jobs
+    Pause { queue: String },
+    /// Undo `pause`
+    Resume { queue: String },
     /// Show or set a queue's stored settings
     Queue(QueueArgs),
+    /// Group the dead jobs by their errors
+    Errors(Scope),
+    /// List the workers
+    Workers(Scope),
+    /// List the schedules
+    Schedules(Scope),
+    /// List the keys that have limits, and how near they are to them
+    Limits(Scope),
+    /// Check that this build can run all that is queued
+    Check(CheckArgs),
+    /// Check the server and the queues
+    Doctor,
+    /// Serve the dashboard
+    Dashboard(DashboardArgs),
     /// Add src/bin/worker.rs to this Cargo project
     Init,
+    /// Print a shell's completion script for this program
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+}
+
+pub(super) fn completions(shell: Shell) -> Outcome {
+    let (program, mut script) = (PathBuf::from(words().next().unwrap_or_default()), Vec::new());
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    // The generators take a hyphen for the step to a subcommand.
+    const PLAIN: &str = "JOBS_PROGRAM";
+    clap_complete::generate(shell, &mut Cli::command(), PLAIN, &mut script);
+    output::print_raw(String::from_utf8(script)?.replace(PLAIN, &name).trim_end())
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -89,15 +144,23 @@ pub(super) struct WorkerArgs {
     pub(super) lease: Option<Duration>,
     #[arg(long, value_name = "DURATION", value_parser = duration, help = "How long a shutdown may take [default: 25s]")]
     pub(super) grace: Option<Duration>,
+    /// Serve /metrics, /health/live and /health/ready here, such as 0.0.0.0:9090
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub(super) listen: Option<SocketAddr>,
 }
 
 #[derive(Args)]
 pub(super) struct EnqueueArgs {
     /// The job's name
-    pub(super) name: String,
+    #[arg(required_unless_present = "from")]
+    pub(super) name: Option<String>,
     /// Its arguments by name, such as '{"user_id": 7}'
-    #[arg(default_value = "{}")]
-    pub(super) json: String,
+    #[arg(value_name = "JSON", conflicts_with = "from")]
+    pub(super) arguments: Option<String>,
+    /// Read JSON Lines, or with `-` standard input. With a name, each line is that job's arguments.
+    /// Without one, each is {"name": …, "args": {…}}, and may have "in" or "at"
+    #[arg(long, value_name = "FILE")]
+    pub(super) from: Option<PathBuf>,
     /// Start after this long, such as 90s or 2h
     #[arg(long = "in", value_name = "DURATION", value_parser = duration)]
     pub(super) delay: Option<Duration>,
@@ -116,67 +179,93 @@ pub(super) struct QueueArgs {
     /// The most unfinished jobs that it takes, or `none`
     #[arg(long, value_name = "N", value_parser = bound)]
     pub(super) max_len: Option<Bound>,
-    /// Print JSON
+}
+
+#[derive(Args)]
+pub(super) struct Scope {
+    /// Only this queue
+    #[arg(long, short, value_parser = filled)]
+    pub(super) queue: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct StatsArgs {
+    #[command(flatten)]
+    pub(super) scope: Scope,
+    /// Print them again each second, with the rates, until Ctrl-C
+    #[arg(long, short)]
+    pub(super) watch: bool,
+}
+
+#[derive(Args)]
+#[group(id = "filters", multiple = true)]
+pub(super) struct Filters {
+    /// Only in this queue
+    #[arg(long, short, value_parser = filled)]
+    pub(super) queue: Option<String>,
+    /// Only in these states: running, ready, waiting, scheduled, dead, succeeded, cancelled
+    #[arg(long = "state", short, value_name = "STATE", value_delimiter = ',')]
+    pub(super) states: Vec<State>,
+    /// Only the jobs with this name
+    #[arg(long, short, value_parser = filled)]
+    pub(super) name: Option<String>,
+    /// Only those whose last error has this text
+    #[arg(long, short, value_name = "TEXT", value_parser = filled)]
+    pub(super) error: Option<String>,
+    /// Only those whose id, name, arguments or last error have this text
+    #[arg(long, value_name = "TEXT", value_parser = filled)]
+    pub(super) search: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct ListArgs {
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// The most jobs to list, or `none`
+    #[arg(long, short, value_name = "N", value_parser = bound, default_value = "50")]
+    pub(super) limit: Bound,
+    /// Read every stored job that is unfinished or dead, even one that damage has left in no state
+    #[arg(long, conflicts_with = "states")]
+    pub(super) scan: bool,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("selection").required(true).multiple(true))]
+#[command(mut_group("selection", |it| it.args(["ids", "all", "queue", "states", "name", "error", "search"])))]
+pub(super) struct ActArgs {
+    /// The jobs, unless filters choose them
+    #[arg(value_name = "ID", value_parser = id, conflicts_with_all = ["filters", "all"])]
+    pub(super) ids: Vec<Id>,
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// Every job, with no filter. Without --state, `retry` takes the dead ones, `cancel` the unfinished
+    /// ones, and `delete` all but the running ones
     #[arg(long)]
-    pub(super) json: bool,
+    pub(super) all: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(super) yes: bool,
+    /// Only count them
+    #[arg(long, conflicts_with_all = ["yes", "ids"])]
+    pub(super) dry_run: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Bound(pub(super) Option<u64>);
-
-fn bound(text: &str) -> Result<Bound, &'static str> {
-    match text.trim().replace('_', "") {
-        text if text.eq_ignore_ascii_case("none") => Ok(Bound(None)),
-        text => text
-            .parse()
-            .ok()
-            .filter(|most| *most > 0)
-            .map(|most| Bound(Some(most)))
-            .ok_or("expected a whole number from 1 up, or `none`"),
-    }
+#[derive(Args)]
+pub(super) struct CheckArgs {
+    /// The queues that this build's workers will serve [default: check every queue]
+    #[arg(long = "queue", short, value_name = "NAME", value_parser = filled, value_delimiter = ',')]
+    pub(super) queues: Vec<String>,
+    /// Pass over the jobs with this name, which another service runs
+    #[arg(long, value_name = "NAME", value_parser = filled)]
+    pub(super) ignore: Vec<String>,
 }
 
-fn queue(text: &str) -> Result<(String, Option<u32>), String> {
-    let Some((name, weight)) = text.split_once(':') else { return Ok((text.trim().into(), None)) };
-    let weight =
-        weight.trim().parse().map_err(|_| "the weight after `:` must be a whole number")?;
-    Ok((name.trim().into(), Some(weight)))
-}
-
-fn time(text: &str) -> Result<SystemTime, String> {
-    let text = text.trim();
-    let moment = text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
-    let moment =
-        moment.or_else(|_| text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-").parse());
-    let moment = moment.or_else(|_| jiff::fmt::rfc2822::parse(text).map(|zoned| zoned.timestamp()));
-    moment.and_then(SystemTime::try_from).map_err(|_| {
-        let cause = match text.parse::<jiff::civil::DateTime>() {
-            Ok(_) => "it does not say its time zone",
-            Err(_) => "it is not a time",
-        };
-        format!("{cause}: write 2030-01-31T09:00Z, 2030-01-31T09:00+01:00 or 2030-01-31T09:00[Europe/Berlin]")
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_as_people_write_them() {
-        let expected = SystemTime::UNIX_EPOCH + Duration::from_secs(1_896_080_400);
-        for text in [
-            "2030-01-31T09:00:00Z",
-            " 2030-01-31 09:00z\r\n",
-            "2030-01-31 09:00:00 UTC",
-            "2030-01-31 10:00:00 +0100",
-            "2030-01-31T04:00-05:00",
-            "2030-01-31T10:00[Europe/Berlin]",
-            "Thu, 31 Jan 2030 09:00:00 GMT",
-        ] {
-            assert_eq!(time(text), Ok(expected), "{text}");
-        }
-        assert!(time("2030-01-31 09:00").unwrap_err().contains("time zone"));
-        assert!(time("01/02/2030").unwrap_err().contains("not a time"));
-    }
+#[derive(Args)]
+pub(super) struct DashboardArgs {
+    /// Where to serve. Anywhere but on loopback, it needs a password in JOBS_DASHBOARD_PASSWORD
+    #[arg(long, visible_alias = "bind", value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:8321")]
+    pub(super) listen: SocketAddr,
+    /// Allow no changes
+    #[arg(long)]
+    pub(super) read_only: bool,
 }

@@ -1,6 +1,6 @@
 //! `init`: gives a Cargo project its worker program.
 
-use super::{Outcome, args::Globals, print, project::Package};
+use super::{Outcome, args::Globals, output::print, project::Package};
 use std::{fs, io::Write, path::Path};
 
 const LIBRARY: &str = r#"//! Jobs live in the library, where both the application and the worker can reach them.

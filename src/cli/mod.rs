@@ -1,29 +1,46 @@
 //! The command line, as `jobs::main!` and the bundled binary share it.
 
+mod act;
 mod args;
+mod check;
+mod doctor;
+mod enqueue;
 mod init;
+mod json_lines;
+mod list;
+mod logs;
+mod output;
 mod project;
 mod queue;
+mod serve;
+mod show;
 mod stats;
+mod tables;
+mod values;
 
 use crate::{Client, Connect, ErrorKind, Worker};
-use args::{Cli, Command, EnqueueArgs, Globals, WorkerArgs};
-use jobs_core::internal::{BoxError, describe, enqueue_json};
-use std::io::{self, IsTerminal, Write};
+use args::{Cli, Command, Globals, WorkerArgs};
+use jobs_core::internal::{BoxError, describe};
+use jobs_core::ops::{Ops, Verb};
 use std::process::ExitCode;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 type Outcome<T = ()> = Result<T, BoxError>;
+
+/// The exit codes, beside 0, and clap's 2 for a command that is mistyped.
+const FAILED: u8 = 1;
+const NOT_FOUND: u8 = 3;
+const UNREACHABLE: u8 = 4;
 
 /// The `main` of a program that has the user's jobs linked in.
 pub fn worker_main<E: Into<BoxError>>(
     setup: impl AsyncFnOnce(Worker) -> Result<Worker, E>,
 ) -> ExitCode {
     let (globals, command) = Cli::read();
-    exit(async {
+    exit(&globals, async {
         match command {
             Command::Worker(args) => work(&globals, args, setup).await,
-            Command::Enqueue(args) => enqueue(&globals, args).await,
+            Command::Enqueue(args) => enqueue::run(&globals, args).await,
+            Command::Check(args) => check::run(&globals, args).await,
             other => without_jobs(&globals, other).await,
         }
     })
@@ -32,53 +49,59 @@ pub fn worker_main<E: Into<BoxError>>(
 /// The `main` of the `jobs` binary, which leaves what needs the jobs to the project's own worker.
 pub fn bundled_main() -> ExitCode {
     let (globals, command) = Cli::read();
-    exit(async {
+    exit(&globals, async {
         match command {
-            Command::Worker(_) | Command::Enqueue(_) => project::exec_worker(&globals),
+            Command::Worker(_) | Command::Enqueue(_) | Command::Check(_) => {
+                project::exec_worker(&globals)
+            }
             other => without_jobs(&globals, other).await,
         }
     })
 }
 
 async fn without_jobs(globals: &Globals, command: Command) -> Outcome {
+    let (ops, json) = (async || connect_shared(globals).await.map(Ops::new), globals.json);
     match command {
         Command::Init => init::run(globals),
-        Command::Queue(args) => queue::run(&connect_shared(globals).await?, args).await,
-        Command::Stats { json } => stats::run(&connect_shared(globals).await?, json).await,
-        Command::Worker(_) | Command::Enqueue(_) => unreachable!("these need the jobs"),
+        Command::Completions { shell } => args::completions(shell),
+        Command::Dashboard(args) => serve::dashboard(globals, args).await,
+        Command::Stats(args) => stats::run(&ops().await?, args, json).await,
+        Command::List(args) => list::run(&ops().await?, args, json).await,
+        Command::Show { id } => show::run(&ops().await?, id, json).await,
+        Command::Retry(args) => act::run(&ops().await?, Verb::Retry, args, json).await,
+        Command::Cancel(args) => act::run(&ops().await?, Verb::Cancel, args, json).await,
+        Command::Delete(args) => act::run(&ops().await?, Verb::Delete, args, json).await,
+        Command::Pause { queue } => queue::pause(&ops().await?, &queue, true, json).await,
+        Command::Resume { queue } => queue::pause(&ops().await?, &queue, false, json).await,
+        Command::Queue(args) => queue::run(ops().await?.client(), args, json).await,
+        Command::Errors(scope) => tables::errors(&ops().await?, scope, json).await,
+        Command::Workers(scope) => tables::workers(&ops().await?, scope, json).await,
+        Command::Schedules(scope) => tables::schedules(&ops().await?, scope, json).await,
+        Command::Limits(scope) => tables::limits(&ops().await?, scope, json).await,
+        Command::Doctor => doctor::run(&ops().await?, json).await,
+        Command::Worker(_) | Command::Enqueue(_) | Command::Check(_) => {
+            unreachable!("these need the jobs")
+        }
     }
 }
 
-fn exit(command: impl Future<Output = Outcome>) -> ExitCode {
-    let filter =
-        EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(colour);
-    // A subscriber that is already set is the program's own choice.
-    logs.with_writer(io::stderr).try_init().ok();
-
-    let outcome = tokio::runtime::Runtime::new().map_err(BoxError::from).and_then(|runtime| {
+fn exit(globals: &Globals, command: impl Future<Output = Outcome>) -> ExitCode {
+    let outcome = logs::start(globals.log_format).and_then(|()| {
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(command);
         // A blocking handler that outlived the grace time has been handed back: do not wait for it.
         runtime.shutdown_background();
         outcome
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", describe(&*error));
-            ExitCode::FAILURE
-        }
-    }
-}
-
-/// A reader that has had enough, such as `head`, is no error.
-fn print(text: impl std::fmt::Display) -> Outcome {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    let Some(error) = outcome.err().filter(|error| !error.is::<output::ReaderLeft>()) else {
+        return ExitCode::SUCCESS;
+    };
+    output::complain("error", &describe(&*error));
+    ExitCode::from(match error.downcast_ref().map(crate::Error::kind) {
+        Some(ErrorKind::NotFound) => NOT_FOUND,
+        Some(ErrorKind::Unavailable) => UNREACHABLE,
+        _ => FAILED,
+    })
 }
 
 fn target(globals: &Globals) -> Connect {
@@ -87,15 +110,14 @@ fn target(globals: &Globals) -> Connect {
 }
 
 async fn connect(globals: &Globals) -> Outcome<Client> {
-    target(globals).connect().await.map_err(|error| match error.kind() {
-        ErrorKind::Unavailable => format!(
-            "{error}\n\nStart a server with `redis-server` (from `apt install redis-server` or \
-             `brew install redis`) or\n`docker run -p 6379:6379 redis`, or name another with \
-             --redis URL or REDIS_URL."
-        )
-        .into(),
-        _ => error.into(),
-    })
+    Ok(target(globals).connect().await.map_err(|error| match error.kind() {
+        kind @ ErrorKind::Unavailable => {
+            let advice = "Start a server with `redis-server` (from `apt install redis-server` or `brew install redis`) or\n\
+                `docker run -p 6379:6379 redis`, or name another with --redis URL or REDIS_URL.";
+            crate::Error::new(kind, format!("{error}\n\n{advice}"))
+        }
+        _ => error,
+    })?)
 }
 
 /// For a command whose effect must outlive this process.
@@ -120,11 +142,8 @@ async fn work<E: Into<BoxError>>(
     worker = args.concurrency.into_iter().fold(worker, Worker::concurrency);
     worker = args.lease.into_iter().fold(worker, Worker::lease);
     worker = args.grace.into_iter().fold(worker, Worker::grace);
+    if let Some(address) = args.listen {
+        serve::monitor(&worker, address).await?;
+    }
     Ok(worker.run().await?)
-}
-
-async fn enqueue(globals: &Globals, args: EnqueueArgs) -> Outcome {
-    let enqueue = enqueue_json(&args.name, &args.json, args.delay, args.at)?;
-    connect_shared(globals).await?;
-    print(enqueue.await?.id())
 }

@@ -1,11 +1,13 @@
-//! `queue`: shows or sets a queue's stored settings.
+//! `queue`, `pause` and `resume`: show or set a queue's stored settings.
 
+use super::Outcome;
 use super::args::QueueArgs;
-use super::{Outcome, print};
-use crate::Client;
+use super::output::{complain, print, print_json};
+use crate::{Client, ErrorKind};
 use jobs_core::internal::format_duration;
+use jobs_core::ops::Ops;
 
-pub(super) async fn run(client: &Client, args: QueueArgs) -> Outcome {
+pub(super) async fn run(client: &Client, args: QueueArgs, json: bool) -> Outcome {
     let queue = client.queue(args.name.trim())?;
     if let Some(shards) = args.shards {
         queue.set_shards(shards).await?;
@@ -16,8 +18,8 @@ pub(super) async fn run(client: &Client, args: QueueArgs) -> Outcome {
     let (settings, shards) = (queue.settings().await?, queue.shards().await?);
     let ((dead, dead_age), (finished, cancelled_age)) =
         (settings.keep_dead(), settings.keep_finished());
-    if args.json {
-        return print(serde_json::json!({
+    if json {
+        return print_json(&serde_json::json!({
             "name": args.name.trim(),
             "shards": shards,
             "paused": settings.is_paused(),
@@ -38,4 +40,26 @@ pub(super) async fn run(client: &Client, args: QueueArgs) -> Outcome {
         ),
     ];
     rows.iter().try_for_each(|(name, value)| print(format_args!("{name:18}  {value}")))
+}
+
+pub(super) async fn pause(ops: &Ops, name: &str, paused: bool, json: bool) -> Outcome {
+    let (name, queue) = (name.trim(), ops.client().queue(name.trim())?);
+    match ops.expect_queue(name).await {
+        // A queue can be paused before its first job, but this is more likely a slip.
+        Err(error) if paused && error.kind() == ErrorKind::NotFound => {
+            complain("warning", &error.to_string())
+        }
+        known => known?,
+    }
+    if paused {
+        queue.pause().await?
+    } else {
+        queue.resume().await?
+    }
+    match json {
+        true => print_json(&serde_json::json!({ "name": name, "paused": paused })),
+        false => {
+            print(format_args!("{} queue `{name}`", if paused { "paused" } else { "resumed" }))
+        }
+    }
 }

@@ -1,43 +1,105 @@
 //! `stats`: each queue's jobs, counted by state.
 
-use super::{Outcome, print};
-use crate::{Client, QueueStats};
+use super::Outcome;
+use super::args::StatsArgs;
+use super::output::{print, print_json, print_raw, table};
+use crate::QueueStats;
+use jobs_core::ops::{Ops, brief};
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
-const COLUMNS: [&str; 8] =
-    ["READY", "SCHEDULED", "WAITING", "RUNNING", "DEAD", "SUCCEEDED", "FAILED", "WORKERS"];
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-pub(super) async fn run(client: &Client, json: bool) -> Outcome {
-    #[derive(serde::Serialize)]
-    struct All {
-        queues: Vec<QueueStats>,
-    }
-    let queues = client.stats().await?;
-    if json {
-        return print(serde_json::to_string(&All { queues })?);
-    }
-    if queues.is_empty() {
-        return print(format_args!("No queue has been used yet ({}).", client.store().address()));
-    }
+#[derive(serde::Serialize)]
+struct All<'a> {
+    queues: &'a [QueueStats],
+}
 
-    let width = queues.iter().map(|queue| queue.name.len()).fold("QUEUE".len(), usize::max);
-    let row = |name: &str, cells: [String; 8]| {
-        print(cells.iter().fold(format!("{name:width$}"), |row, cell| format!("{row} {cell:>10}")))
+pub(super) async fn run(ops: &Ops, args: StatsArgs, json: bool) -> Outcome {
+    let read = async || match &args.scope.queue {
+        Some(name) => ops
+            .expect_queue(name)
+            .await
+            .and(ops.client().queue(name))?
+            .stats()
+            .await
+            .map(|it| vec![it]),
+        None => ops.client().stats().await,
     };
-    row("QUEUE", COLUMNS.map(String::from))?;
-    for q in &queues {
-        let counts =
-            [q.ready, q.scheduled, q.waiting, q.running, q.dead, q.succeeded, q.failed, q.workers];
-        row(&q.name, counts.map(|count| count.to_string()))?;
-    }
-    for queue in &queues {
-        if queue.paused {
-            print(format_args!("{}: paused", queue.name))?;
-        } else if queue.workers == 0 && queue.ready > 0 {
-            print(format_args!("{}: no worker serves this queue", queue.name))?;
+    let (mut queues, mut at, mut earlier) = (Ok(read().await?), Instant::now(), None);
+    loop {
+        if args.watch && !json && io::stdout().is_terminal() {
+            print_raw(CLEAR_SCREEN)?;
         }
-        for (need, count) in queue.waiting_for() {
-            print(format_args!("{}: {count} waiting for {need}", queue.name))?;
+        match &queues {
+            Ok(queues) if json => print_json(&All { queues })?,
+            Ok(queues) if queues.is_empty() => print(format_args!(
+                "No queue has been used yet ({}).",
+                ops.client().store().address()
+            ))?,
+            Ok(queues) => print(report(
+                queues,
+                earlier.as_ref().map(|(queues, then): &(Vec<_>, _)| (&queues[..], at - *then)),
+            ))?,
+            // An outage is when it is watched most.
+            Err(error) => super::output::complain("error", &crate::Error::to_string(error)),
         }
+        if !args.watch {
+            return Ok(());
+        }
+        earlier = queues.ok().map(|queues| (queues, at));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        (queues, at) = (read().await, Instant::now());
     }
-    Ok(())
+}
+
+/// With the `earlier` counts and the time since, the totals are shown as rates.
+fn report(queues: &[QueueStats], earlier: Option<(&[QueueStats], Duration)>) -> String {
+    let row = |it: &QueueStats| {
+        let total = |count: fn(&QueueStats) -> u64| match earlier {
+            None => count(it).to_string(),
+            Some((queues, since)) => {
+                let before = queues.iter().find(|then| then.name == it.name).map_or(0, count);
+                format!("{:.0}/s", count(it).saturating_sub(before) as f64 / since.as_secs_f64())
+            }
+        };
+        let [ready, scheduled, waiting, running, dead, workers] =
+            [it.ready, it.scheduled, it.waiting, it.running, it.dead, it.workers]
+                .map(|count| count.to_string());
+        let oldest = it.oldest_ready.map_or("-".into(), brief);
+        [
+            it.name.clone(),
+            ready,
+            scheduled,
+            waiting,
+            running,
+            dead,
+            total(|it| it.succeeded),
+            total(|it| it.failed),
+            workers,
+            oldest,
+        ]
+    };
+    let headings = [
+        "QUEUE",
+        "READY#",
+        "SCHEDULED#",
+        "WAITING#",
+        "RUNNING#",
+        "DEAD#",
+        "SUCCEEDED#",
+        "FAILED#",
+        "WORKERS#",
+        "OLDEST#",
+    ];
+    let mut lines = vec![table(headings, queues.iter().map(row))];
+    for queue in queues {
+        let name = &queue.name;
+        lines.extend(queue.paused.then(|| format!("{name}: paused")));
+        lines.extend(queue.is_unserved().then(|| format!("{name}: no worker serves this queue")));
+        lines.extend(
+            queue.waiting_for().map(|(need, count)| format!("{name}: {count} waiting for {need}")),
+        );
+    }
+    lines.join("\n")
 }

@@ -153,7 +153,7 @@ impl Clocked {
         self.store
             .renew(
                 &self.partition,
-                &Renewal { run, lease: LEASE, join: true, answered: [0; LANES] },
+                &Renewal { run, lease: LEASE, join: true, answered: [0; LANES], about: None },
             )
             .await
             .unwrap();
@@ -164,7 +164,7 @@ impl Clocked {
         self.store
             .renew(
                 &self.partition,
-                &Renewal { run, lease: LEASE, join: false, answered: [0; LANES] },
+                &Renewal { run, lease: LEASE, join: false, answered: [0; LANES], about: None },
             )
             .await
             .unwrap()

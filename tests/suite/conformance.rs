@@ -310,7 +310,8 @@ async fn a_store_that_is_behind_its_worker_ends_the_lease(s: Clocked) {
         let run = s.join().await;
         let seen = s.claim(run, 1).await.claim.number;
         for (answered, lost) in [(seen, false), (seen + 5, true)] {
-            let renewal = Renewal { run, lease: LEASE, join: false, answered: [answered, 0] };
+            let renewal =
+                Renewal { run, lease: LEASE, join: false, answered: [answered, 0], about: None };
             let mut exchange = s.demand(run, 0, &[]);
             exchange.demand.as_mut().unwrap().answered = answered;
             match by_renewal {

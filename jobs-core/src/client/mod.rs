@@ -13,17 +13,13 @@ pub(crate) use routes::check_shardable;
 pub(crate) use unsent::{RESEND_WITHIN, Unsent, send_one};
 pub(crate) use watchers::Watch;
 
-use crate::call::Start;
-use crate::codec::Arguments;
-use crate::registry::Registry;
 use crate::runtime_local::RuntimeLocal;
 use crate::store::{Backend, Partition};
-use crate::text::{Printable, suggest};
 use crate::{Error, ErrorKind, Handle, Job, JobId, Queue, QueueStats, Result};
 use middleware::Middleware;
 use outlet::Outlet;
 use parking_lot::{Mutex, RwLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{collections::HashMap, fmt, sync::Arc};
 use tokio::sync::Semaphore;
 
@@ -139,29 +135,4 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Client").field(&self.store().address()).finish()
     }
-}
-
-/// Checks a JSON object against the types of the linked job `name`, and returns the enqueue of it.
-pub fn enqueue_json(
-    name: &str,
-    json: &str,
-    delay: Option<Duration>,
-    time: Option<SystemTime>,
-) -> Result<impl Future<Output = Result<Handle>> + use<>> {
-    let declaration = Registry::linked()?.declaration(name)?;
-    let invalid = |cause| Error::new(ErrorKind::Invalid, format!("{name}: {cause}"));
-    let object = serde_json::from_str(json).map_err(|error| {
-        invalid(format!(
-            r#"the arguments must be a JSON object, such as '{{"user_id": 7}}': {error}"#
-        ))
-    })?;
-    let arguments = Arguments::from_json(&object);
-    let known = declaration.spec.arguments;
-    if let Some(unknown) = arguments.unknown(known) {
-        let hint = suggest(unknown, known.iter().copied());
-        return Err(invalid(format!("no argument is named `{}`; {hint}", Printable(unknown))));
-    }
-    let mut draft = (declaration.draft)(&arguments)?;
-    draft.options.start = delay.map(Start::In).or(time.map(Start::At)).unwrap_or_default();
-    Ok(draft.enqueue())
 }

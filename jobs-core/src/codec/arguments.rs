@@ -1,9 +1,11 @@
 //! A job's arguments, written and read one by one so that an error can name the culprit.
 
 use super::scan;
+use crate::handler::Failed;
 use crate::text::{Printable, shorten};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{collections::BTreeMap, fmt};
 
 /// A type that can travel with a job: anything that is `Serialize + DeserializeOwned`.
@@ -44,6 +46,11 @@ impl<T: Serialize + DeserializeOwned> Argument for T {
     }
 }
 
+/// Decodes an argument whose value must not be quoted in an error.
+pub fn decode_redacted<T>(decode: Decode<T>, value: Value<'_>) -> Result<T, String> {
+    decode(value).map_err(|_| "its value, which is redacted, does not fit its type".into())
+}
+
 /// One argument, not yet decoded.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -53,22 +60,26 @@ pub enum Value<'a> {
 
 /// Why a call's arguments could not be written or read.
 #[derive(Debug)]
-pub struct ArgumentError(String);
+pub struct ArgumentError {
+    message: String,
+    /// The argument, if the trouble is that it is not there.
+    pub(crate) missing: Option<String>,
+}
 
 impl ArgumentError {
     fn in_argument(name: &str, cause: &str) -> Self {
         let message = format!("argument `{}`: {}", Printable(name), Printable(cause));
-        Self(shorten(message, 1000))
+        Self::malformed(shorten(message, 1000))
     }
 
     pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string())
+        Self { message: cause.to_string(), missing: None }
     }
 }
 
 impl fmt::Display for ArgumentError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.message)
     }
 }
 
@@ -101,7 +112,11 @@ impl ArgumentWriter {
 type Decode<T> = fn(Value<'_>) -> Result<T, String>;
 
 /// A call's arguments by name, from the store or from the command line.
-pub struct Arguments<'a>(Vec<(&'a str, Value<'a>)>);
+pub struct Arguments<'a> {
+    pub(super) values: Vec<(&'a str, Value<'a>)>,
+    /// That of the payload, unless they are for the current one.
+    pub(super) version: Option<u32>,
+}
 
 impl<'a> Arguments<'a> {
     pub(super) fn scan(input: &mut &'a [u8]) -> Result<Self, ArgumentError> {
@@ -112,15 +127,21 @@ impl<'a> Arguments<'a> {
             let value = scan::value(input).map_err(|why| ArgumentError::in_argument(name, why))?;
             Ok((name, Value::Packed(value)))
         };
-        (0..count).map(entry).collect::<Result<_, _>>().map(Self)
+        (0..count).map(entry).collect::<Result<_, _>>().map(Self::new)
+    }
+
+    fn new(values: Vec<(&'a str, Value<'a>)>) -> Self {
+        Self { values, version: None }
     }
 
     pub(crate) fn none() -> Self {
-        Self(Vec::new())
+        Self::new(Vec::new())
     }
 
     pub(crate) fn from_json(object: &'a BTreeMap<String, &RawValue>) -> Self {
-        Self(object.iter().map(|(name, raw)| (name.as_str(), Value::Json(raw.get()))).collect())
+        Self::new(
+            object.iter().map(|(name, raw)| (name.as_str(), Value::Json(raw.get()))).collect(),
+        )
     }
 
     /// Adds the values of a job's inputs.
@@ -132,14 +153,24 @@ impl<'a> Arguments<'a> {
         for (name, value) in extras.inputs.keys().zip(values) {
             let value = scan::value(&mut &value[..])
                 .map_err(|why| ArgumentError::in_argument(name, why))?;
-            self.0.push((name, Value::Packed(value)));
+            self.values.push((name, Value::Packed(value)));
         }
         Ok(())
     }
 
+    /// Calls `read`. A user's `Deserialize` or `migrate` may panic too.
+    pub(crate) fn read_with<T>(
+        &self,
+        read: impl FnOnce(&Self) -> Result<T, ArgumentError>,
+    ) -> Result<T, ArgumentError> {
+        catch_unwind(AssertUnwindSafe(|| read(self))).unwrap_or_else(|panic| {
+            Err(ArgumentError::malformed(Failed::of_panic(&*panic).message))
+        })
+    }
+
     /// The first argument that is none of `known`.
     pub(crate) fn unknown(&self, known: &[&str]) -> Option<&'a str> {
-        self.0.iter().map(|(name, _)| *name).find(|name| !known.contains(name))
+        self.values.iter().map(|(name, _)| *name).find(|name| !known.contains(name))
     }
 
     /// Reads the argument stored under the first of `names` that is present, if any is.
@@ -148,7 +179,8 @@ impl<'a> Arguments<'a> {
         names: &[&str],
         decode: Decode<T>,
     ) -> Result<Option<T>, ArgumentError> {
-        let found = names.iter().find_map(|name| self.0.iter().find(|(stored, _)| stored == name));
+        let found =
+            names.iter().find_map(|name| self.values.iter().find(|(stored, _)| stored == name));
         let read = |&(name, value): &(&str, Value<'_>)| {
             decode(value).map_err(|cause| ArgumentError::in_argument(name, &cause))
         };
@@ -159,8 +191,10 @@ impl<'a> Arguments<'a> {
     pub fn required<T>(&self, names: &[&str], decode: Decode<T>) -> Result<T, ArgumentError> {
         match self.optional(names, decode)? {
             Some(value) => Ok(value),
-            None => decode(Value::Json("null"))
-                .map_err(|_| ArgumentError::in_argument(names[0], "it is missing")),
+            None => decode(Value::Json("null")).map_err(|_| ArgumentError {
+                missing: Some(names[0].into()),
+                ..ArgumentError::in_argument(names[0], "it is missing")
+            }),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use super::{ArgumentError, ArgumentWriter, Arguments, scan};
 use crate::flow::Wire;
+use crate::job::Spec;
+use crate::shelf::Need;
 use crate::{FlowId, Job};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,6 +32,9 @@ pub(crate) struct Extras {
     /// The arguments that are results of other jobs in the flow.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) inputs: BTreeMap<String, Wire>,
+    /// The arguments that operators are not shown. Their tools do not have the job's type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) redact: Vec<String>,
 }
 
 pub(crate) struct Envelope<'a> {
@@ -68,24 +73,32 @@ impl<'a> Envelope<'a> {
 
     pub(crate) fn parse(mut bytes: &'a [u8]) -> Result<Self, ArgumentError> {
         let name = Self::take_name(&mut bytes)?;
-        let arguments = Arguments::scan(&mut bytes)?;
-        let extras = match bytes {
+        let mut arguments = Arguments::scan(&mut bytes)?;
+        let extras: Extras = match bytes {
             [] => Extras::default(),
             _ => super::decode(bytes).map_err(|cause| {
                 ArgumentError::malformed(format_args!("the extras are damaged: {cause}"))
             })?,
         };
+        arguments.version = Some(extras.version.unwrap_or(1));
         Ok(Self { name, arguments, extras })
     }
 
-    /// The first argument that is none of `known`; an error if no build could know it.
-    pub(crate) fn unknown_argument(&self, known: &[&str]) -> Result<Option<&str>, ArgumentError> {
+    /// What a build would need to run this, if `spec` will not do; an error if no build could.
+    pub(crate) fn need(&self, spec: &Spec) -> Result<Option<Need<'_>>, ArgumentError> {
+        let version = self.extras.version.unwrap_or(1);
+        if version > spec.version {
+            return Ok(Some(Need::Version(self.name, version)));
+        } else if spec.upgrades(version) {
+            return Ok(None);
+        }
         let mut inputs = self.extras.inputs.keys().map(String::as_str);
+        let known = spec.arguments;
         match self.arguments.unknown(known).or_else(|| inputs.find(|name| !known.contains(name))) {
             Some(name) if name.len() > jobs_syntax::LONGEST_NAME => {
                 Err(ArgumentError::malformed("an argument's name is over 200 bytes long"))
             }
-            unknown => Ok(unknown),
+            unknown => Ok(unknown.map(|argument| Need::Argument(self.name, version, argument))),
         }
     }
 

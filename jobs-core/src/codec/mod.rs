@@ -3,10 +3,14 @@
 mod arguments;
 pub(crate) mod canonical;
 mod envelope;
+mod json;
+mod migration;
 mod scan;
 
-pub use arguments::{Argument, ArgumentError, ArgumentWriter, Arguments};
+pub use arguments::{Argument, ArgumentError, ArgumentWriter, Arguments, decode_redacted};
 pub(crate) use envelope::{Envelope, Extras};
+pub(crate) use json::{REDACTED, json};
+pub use migration::{OldArguments, migrated};
 
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -19,6 +19,11 @@ impl FlowId {
         Self(JobId::new(home, uid))
     }
 
+    /// The queue that keeps its graph.
+    pub fn queue(&self) -> &str {
+        self.0.queue()
+    }
+
     pub(crate) fn key(&self) -> &JobId {
         &self.0
     }

@@ -3,11 +3,12 @@
 use super::mail::Verdict;
 use super::state::{Place, Shard};
 use crate::store::admin::{Acted, Action, Setting};
-use crate::store::{Due, Reason, Uid};
+use crate::store::{ACTED_JOBS, Due, Millis, Reason, TOMBSTONES_SKIPPED, Uid};
 use crate::{JobInfo, QueueSettings, QueueStats, State};
+use std::{collections::VecDeque, time::Duration};
 
 impl Place {
-    fn state(&self) -> State {
+    pub(super) fn state(&self) -> State {
         match self {
             Self::Ready => State::Ready,
             Self::Scheduled(_) => State::Scheduled,
@@ -38,9 +39,24 @@ impl Shard {
             dead: self.dead.len() as u64,
             finished: self.finished.len() as u64,
             workers: self.workers() as u64,
+            oldest_ready: self
+                .oldest_ready()
+                .map(|due| Duration::from_millis(self.now.saturating_sub(due))),
             shelves: shelves.collect(),
             ..self.totals.clone()
         }
+    }
+
+    fn oldest_ready(&self) -> Option<Millis> {
+        let first = |list: &VecDeque<Uid>| {
+            let id = list
+                .iter()
+                .take(1 + TOMBSTONES_SKIPPED)
+                .find(|id| !self.tombstones.contains_key(id))?;
+            Some(self.jobs[id].due())
+        };
+        let due = self.scheduled.first().map(|first| first.0).filter(|due| *due <= self.now);
+        self.ready.iter().filter_map(first).chain(due).min()
     }
 
     pub(super) fn get(&self, id: Uid) -> Option<JobInfo> {
@@ -62,22 +78,50 @@ impl Shard {
             blocked: job.place == Place::Blocked,
             awaits: Vec::new(),
             result: job.result.clone(),
+            again: job.again,
+            node: job.seat.as_ref().map(|seat| seat.node),
+            holder: None,
+            logs: job.logs.clone(),
         };
         match &job.place {
             Place::Scheduled(due) if *due <= self.now => info.state = State::Ready,
             Place::Scheduled(due) => (info.due, info.awaits) = (Some(*due), job.awaits.clone()),
             Place::Shelved(shelf) => info.shelf = Some(shelf.clone()),
             Place::Ended { at, .. } => info.ended = Some(*at),
-            Place::Ready | Place::Parked | Place::Blocked | Place::Running => {}
+            Place::Running => {
+                info.holder =
+                    self.held.iter().find(|(_, ids)| ids.contains(&id)).map(|(claim, _)| claim.0)
+            }
+            Place::Ready | Place::Parked | Place::Blocked => {}
         }
         Some(info)
     }
 
     pub(super) fn act(&mut self, id: Uid, action: Action) -> Acted {
         let acted = self.perform(id, action);
+        self.conclude(1);
+        acted
+    }
+
+    pub(super) fn act_all(&mut self, ids: &[Uid], action: Action) -> Vec<Acted> {
+        let answers: Vec<_> =
+            ids.iter().take(ACTED_JOBS).map(|id| self.perform(*id, action)).collect();
+        self.conclude(answers.len() + 1);
+        answers
+    }
+
+    fn conclude(&mut self, jobs_done: usize) {
+        for priority in 0..self.ready.len() {
+            for _ in 0..2 * jobs_done {
+                if !self.ready[priority].front().copied().is_some_and(|id| self.is_tombstone(id)) {
+                    break;
+                }
+                self.ready[priority].pop_front();
+                self.popped[priority] += 1;
+            }
+        }
         self.commit();
         self.marker |= self.news;
-        acted
     }
 
     fn perform(&mut self, id: Uid, action: Action) -> Acted {
@@ -122,7 +166,7 @@ impl Shard {
                     if !self.is_head(id) {
                         self.job(id).turn = None;
                     }
-                    self.schedule(id, due);
+                    self.schedule_again(id, due);
                 }
             }
             (_, state) => return Acted::Refused(state),

@@ -4,7 +4,7 @@ use super::mail::{Message, ToFlow};
 use super::state::{Place, Shard, Timer};
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, CANCELS_SHOWN, Claimed, Demand, Exchange, Exchanged, Outlook,
-    SHELVES_SHOWN, Uid,
+    SHELVES_SHOWN, Span, Uid,
 };
 use std::collections::hash_map::Entry;
 
@@ -25,7 +25,10 @@ impl Taking {
 
 impl Shard {
     pub(super) fn exchange(&mut self, request: &Exchange) -> Exchanged {
+        let before = (self.totals.succeeded, self.totals.failed);
         request.settle.iter().for_each(|settlement| self.settle(request.run, settlement));
+        let (succeeded, failed) = (self.totals.succeeded - before.0, self.totals.failed - before.1);
+        self.book(&Span { succeeded, failed, ..Span::default() });
         self.fire_timers();
         self.promote();
         self.sort_mail(Vec::new());
@@ -77,7 +80,14 @@ impl Shard {
     fn describe(&self, id: Uid) -> Claimed {
         let job = &self.jobs[&id];
         let (envelope, scheduled_for) = (job.envelope.clone(), job.scheduled_for);
-        Claimed { id, envelope, scheduled_for, failures: job.failures, crashes: job.crashes }
+        Claimed {
+            id,
+            envelope,
+            scheduled_for,
+            due: job.due(),
+            failures: job.failures,
+            crashes: job.crashes,
+        }
     }
 
     fn promote(&mut self) {
@@ -99,6 +109,7 @@ impl Shard {
         let ids = if self.settings.is_paused() { Vec::new() } else { self.take(demand) };
         if !ids.is_empty() {
             self.held.insert((run, demand.claim), ids.clone());
+            self.note_waits(&ids);
         }
         ids
     }
@@ -126,9 +137,11 @@ impl Shard {
         while taking.wanted() > 0 {
             self.release_stirred();
             self.write_ready();
-            let Some(list) = self.ready.iter_mut().find(|list| !list.is_empty()) else { break };
+            let Some(priority) = self.ready.iter().position(|list| !list.is_empty()) else { break };
+            let list = &mut self.ready[priority];
             let mut ids: Vec<_> = list.drain(..taking.wanted().min(list.len())).collect();
             taking.visits -= ids.len();
+            self.popped[priority] += ids.len() as i64;
             ids.retain(|&id| !self.is_tombstone(id));
             self.consider(ids, &mut taking);
         }
@@ -136,7 +149,7 @@ impl Shard {
     }
 
     /// Uses up a tombstone, if the entry is one.
-    fn is_tombstone(&mut self, id: Uid) -> bool {
+    pub(super) fn is_tombstone(&mut self, id: Uid) -> bool {
         let Entry::Occupied(mut buried) = self.tombstones.entry(id) else { return false };
         *buried.get_mut() -= 1;
         if *buried.get() == 0 {

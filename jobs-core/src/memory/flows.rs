@@ -24,9 +24,16 @@ pub(super) struct Flow {
     pub(super) audience: Vec<u8>,
 }
 
+impl Flow {
+    pub(super) fn status(&self) -> FlowStatus {
+        FlowStatus { state: self.state.unwrap_or(State::Running), ..self.counts }
+    }
+}
+
 pub(super) struct Node {
     pub(super) to: Partition,
     pub(super) id: Uid,
+    pub(super) name: Option<String>,
     pub(super) size: usize,
     pub(super) role: Role,
     pub(super) regardless: bool,
@@ -43,10 +50,19 @@ pub(super) struct Node {
 }
 
 impl Node {
+    pub(super) fn shown_state(&self) -> State {
+        self.state.unwrap_or(if self.verdict == Verdict::Go {
+            State::Running
+        } else {
+            State::Waiting
+        })
+    }
+
     pub(super) fn member(to: Partition, job: NewJob, verdict: Verdict) -> Self {
         Self {
             to,
             id: job.id,
+            name: None,
             size: job.envelope.len(),
             role: Role::Member,
             regardless: false,

@@ -3,8 +3,8 @@
 use super::mail::{Message, ToFlow};
 use super::state::{Place, Shard};
 use crate::store::{
-    BATCH_BYTES, BATCH_JOBS, Checked, Checkpoint, Errand, JOURNAL_ENTRIES, SHORT_JOURNAL,
-    Signalled, Uid,
+    BATCH_BYTES, BATCH_JOBS, Checked, Checkpoint, Errand, JOURNAL_ENTRIES, LOG_BYTES,
+    SHORT_JOURNAL, Signalled, Uid,
 };
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -68,6 +68,10 @@ impl Shard {
                     .map(|((_, name), value)| (name.clone(), value.clone().into()))
                     .collect();
             }
+            Errand::Log(lines) if is_new => {
+                job.logs.extend(lines);
+                job.logs.drain(..job.logs.len().saturating_sub(LOG_BYTES));
+            }
             Errand::Get(name) => checked.entries.extend(
                 self.find_entry(id, name).map(|value| (name.clone(), value.clone().into())),
             ),
@@ -97,7 +101,7 @@ impl Shard {
                 let audience = job.audience.clone();
                 self.announce(id, &audience);
             }
-            Errand::Progress(_) | Errand::Clock => {}
+            Errand::Progress(_) | Errand::Log(_) | Errand::Clock => {}
         }
         self.commit();
         checked

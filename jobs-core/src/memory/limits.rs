@@ -2,7 +2,7 @@
 
 use super::state::{Entry, Place, Shard, Timer};
 use crate::store::admin::Override;
-use crate::store::{KEY_QUEUED, Limits, Millis, RATE_SLOTS, Uid};
+use crate::store::{KEY_QUEUED, KeyInfo, Limits, Millis, RATE_SLOTS, Uid};
 use std::collections::{BTreeSet, VecDeque};
 
 #[derive(Default)]
@@ -88,6 +88,32 @@ impl Shard {
             self.changed_keys.insert(name.into());
         }
         key
+    }
+
+    pub(super) fn read_key(&self, name: &str) -> KeyInfo {
+        let set = self.overrides.get(name).copied();
+        let own = self.keys.get(name);
+        let mut key = Key { set: set.unwrap_or_default(), ..Key::default() };
+        if let Some(own) = own {
+            (key.limits, key.log) = (own.limits, own.log.clone());
+        }
+        let (rule, tokens) = (key.rule(), key.tokens(self.now));
+        let is_spent = tokens <= own.map_or(0, |own| own.queued);
+        KeyInfo {
+            name: name.into(),
+            concurrency: rule.concurrency,
+            rate: rule.rate,
+            ordered: rule.ordered.is_some(),
+            fair: rule.fair,
+            overridden: set.is_some(),
+            waiting: own.map_or(0, |own| own.line.len() as u64),
+            ready: own.map_or(0, |own| own.queued.into()),
+            running: own.map_or(0, |own| own.running.into()),
+            started: key.log.iter().map(|(_, starts)| u64::from(*starts)).sum(),
+            next_start: key.log.front().filter(|_| is_spent).map(|(at, _)| at + key.window() + 1),
+            hold: own.map(|own| own.hold).filter(|hold| *hold > self.now),
+            head: own.and_then(|own| own.head),
+        }
     }
 
     /// Stirs the job's key, if it has one.

@@ -4,12 +4,15 @@
 //! answers.
 
 mod act;
+mod admin;
 mod claim;
 mod enqueue;
 mod flows;
+mod history;
 mod journal;
 mod layout;
 mod limits;
+mod list;
 mod mail;
 mod nodes;
 mod settle;
@@ -18,13 +21,11 @@ mod state;
 mod sweep;
 mod watch;
 
-use crate::store::admin::{Acted, Action, Admin, Override, Setting, count_on};
 use crate::store::{
-    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, FlowPage, Layout, LayoutStep,
-    Listener, Millis, Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled,
-    Stage, Store, StoreResult, Subscription, Sweep, Swept, Uid,
+    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, Listener, Millis, Partition, Post,
+    Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult,
+    Subscription, Sweep, Swept, Uid,
 };
-use crate::{JobInfo, QueueSettings, QueueStats};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use state::Shard;
@@ -195,60 +196,6 @@ impl Store for MemoryStore {
 
     fn listener(&self) -> Arc<dyn Listener> {
         Arc::new(MemoryListener { store: self.clone(), interrupted: AtomicBool::new(false) })
-    }
-}
-
-#[async_trait]
-impl Admin for MemoryStore {
-    async fn partitions(&self) -> StoreResult<Vec<Partition>> {
-        let shards = self.0.shards.lock();
-        Ok(shards.iter().filter(|(_, shard)| shard.listed).map(|(name, _)| name.clone()).collect())
-    }
-
-    async fn stats(&self, partition: &Partition) -> StoreResult<QueueStats> {
-        self.with(partition, |shard| QueueStats { name: partition.queue().into(), ..shard.stats() })
-    }
-
-    async fn get(&self, partition: &Partition, id: Uid) -> StoreResult<Option<JobInfo>> {
-        self.with(partition, |shard| shard.get(id))
-    }
-
-    async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted> {
-        self.with(partition, |shard| shard.act(id, action))
-    }
-
-    async fn flow(
-        &self,
-        home: &Partition,
-        id: Uid,
-        from: Option<u32>,
-    ) -> StoreResult<Option<FlowPage>> {
-        self.with(home, |shard| shard.read_flow(id, from))
-    }
-
-    async fn stop_flow(&self, home: &Partition, id: Uid) -> StoreResult<Acted> {
-        self.with(home, |shard| shard.stop_flow(id))
-    }
-
-    async fn layout(&self, shard: &Partition, step: &LayoutStep) -> StoreResult<Layout> {
-        self.with(shard, |shard| shard.lay_out(step))
-    }
-
-    async fn spread(&self, _: &Partition, numbers: &mut Vec<u16>, count: usize) -> StoreResult<()> {
-        count_on(numbers, count);
-        Ok(())
-    }
-
-    async fn limit(&self, partition: &Partition, key: &str, change: Override) -> StoreResult<bool> {
-        self.with(partition, |shard| shard.limit(key, change))
-    }
-
-    async fn configure(
-        &self,
-        partition: &Partition,
-        changes: &[Setting],
-    ) -> StoreResult<QueueSettings> {
-        self.with(partition, |shard| shard.configure(changes))
     }
 }
 

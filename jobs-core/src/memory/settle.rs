@@ -64,7 +64,7 @@ impl Shard {
             match outcome {
                 Outcome::HandBack | Outcome::Interrupted => self.offer(id, true),
                 Outcome::Shelve { shelf } => self.shelve(id, shelf),
-                _ => self.schedule(id, due),
+                _ => self.schedule_again(id, due),
             }
         }
     }

@@ -3,11 +3,11 @@
 use super::flows::{Flow, Node};
 use super::mail::{Message, ToFlow, Verdict};
 use super::state::{Shard, Timer};
+use crate::State;
 use crate::store::admin::Acted;
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, FlowPage, RECEIPT_HORIZON, Role, Stage, StagedNode, Uid, millis,
 };
-use crate::{FlowStatus, State};
 
 impl Shard {
     pub(super) fn stage(
@@ -27,7 +27,15 @@ impl Shard {
             let member = Node::member(to.clone(), job.clone(), verdict);
             self.nodes.insert(
                 (*id, flow.size),
-                Node { role, regardless, leads, needed, open: after as i32, ..member },
+                Node {
+                    name: job.name().map(String::from),
+                    role,
+                    regardless,
+                    leads,
+                    needed,
+                    open: after as i32,
+                    ..member
+                },
             );
             flow.size += 1;
             flow.callbacks += i32::from(role == Role::Callback);
@@ -48,7 +56,7 @@ impl Shard {
         true
     }
 
-    fn committed(&self, id: Uid) -> Option<&Flow> {
+    pub(super) fn committed(&self, id: Uid) -> Option<&Flow> {
         self.flows.get(&id).filter(|flow| flow.terms.is_some())
     }
 
@@ -67,13 +75,9 @@ impl Shard {
         let flow = self.committed(id)?;
         let page =
             from.map_or(0..0, |from| from..flow.size.min(from.saturating_add(BATCH_JOBS as u32)));
-        let describe = |node: &Node| {
-            let unfinished =
-                if node.verdict == Verdict::Go { State::Running } else { State::Waiting };
-            (node.to.clone(), node.id, node.state.unwrap_or(unfinished))
-        };
+        let describe = |node: &Node| (node.to.clone(), node.id, node.shown_state());
         Some(FlowPage {
-            status: FlowStatus { state: flow.state.unwrap_or(State::Running), ..flow.counts },
+            status: flow.status(),
             next: from.and(Some(page.end)).filter(|next| *next < flow.size),
             nodes: page.filter_map(|number| self.nodes.get(&(id, number))).map(describe).collect(),
         })

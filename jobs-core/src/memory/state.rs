@@ -6,7 +6,7 @@ use super::limits::Key;
 use super::mail::{Cause, Message, Seat, Verdict};
 use crate::store::{
     Admission, BATCH_JOBS, ClaimId, Due, ERRORS_KEPT, Layout, Letter, Limits, Losses, MAX_DELAY,
-    Millis, OnDead, Partition, Reason, Uid, millis,
+    Millis, OnDead, Partition, Reason, Span, TIERS, Uid, millis,
 };
 use crate::{Failure, Progress, QueueSettings, QueueStats, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -26,6 +26,8 @@ pub(super) struct Shard {
     pub(super) totals: QueueStats,
     pub(super) jobs: HashMap<Uid, Job>,
     pub(super) ready: [VecDeque<Uid>; 4],
+    /// How many entries have left the front of each.
+    pub(super) popped: [i64; 4],
     /// Entries of the ready lists that no longer count.
     pub(super) tombstones: HashMap<Uid, u64>,
     pub(super) scheduled: BTreeSet<(Millis, Uid)>,
@@ -33,6 +35,7 @@ pub(super) struct Shard {
     pub(super) held: BTreeMap<(Uid, ClaimId), Vec<Uid>>,
     /// Deadlines. Zero once recovery has begun.
     pub(super) leases: HashMap<Uid, Millis>,
+    pub(super) abouts: BTreeMap<Uid, Vec<u8>>,
     /// The last claim number of each run and lane.
     pub(super) lanes: HashMap<(Uid, u8), u64>,
     /// Each producer's last batch: its number, its answer, and when to forget it.
@@ -69,6 +72,8 @@ pub(super) struct Shard {
     /// Since when there has been a valid lease without a break.
     pub(super) watched_since: Millis,
     pub(super) largest: usize,
+    /// For each tier, its latest spans that had any work.
+    pub(super) history: [VecDeque<Span>; TIERS.len()],
     turns: u64,
     /// A sleeping worker should wake.
     pub(super) marker: bool,
@@ -91,6 +96,9 @@ pub(super) struct Job {
     pub(super) place: Place,
     pub(super) envelope: Vec<u8>,
     pub(super) scheduled_for: Millis,
+    /// When it last became due, if it has been due before.
+    pub(super) again: Option<Millis>,
+    pub(super) logs: Vec<u8>,
     pub(super) failures: u32,
     pub(super) crashes: u32,
     pub(super) errors: Vec<Failure>,
@@ -114,6 +122,12 @@ pub(super) struct Job {
     pub(super) saver: Option<((Uid, ClaimId), u64)>,
     /// The size of the largest entry of its journal.
     pub(super) widest: usize,
+}
+
+impl Job {
+    pub(super) fn due(&self) -> Millis {
+        self.again.unwrap_or(self.scheduled_for)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,6 +187,7 @@ impl Shard {
     pub(super) fn write_ready(&mut self) {
         for id in self.to_front.drain(..).rev() {
             self.ready[id.priority() as usize].push_front(id);
+            self.popped[id.priority() as usize] -= 1;
         }
     }
 
@@ -211,6 +226,11 @@ impl Shard {
         self.job(id).place = Place::Scheduled(due);
         self.scheduled.insert((due, id));
         self.news |= self.scheduled.first() == Some(&(due, id));
+    }
+
+    pub(super) fn schedule_again(&mut self, id: Uid, due: Millis) {
+        self.job(id).again = Some(due);
+        self.schedule(id, due);
     }
 
     pub(super) fn turn(&mut self, id: Uid) -> u64 {
@@ -369,7 +389,7 @@ impl Shard {
         match (job.verdict, job.start) {
             (Some(_), _) => self.block(id),
             (None, Some(_)) => self.set_going(id),
-            (None, None) => self.offer(id, false),
+            (None, None) => self.schedule_again(id, self.now),
         }
     }
 

@@ -32,6 +32,7 @@ impl Shard {
         let lost = !(request.join || self.has_lease(request.run));
         if !lost {
             self.leases.insert(request.run, self.now + request.lease);
+            self.abouts.extend(request.about.clone().map(|about| (request.run, about)));
         }
         Pulse {
             lost,
@@ -81,6 +82,7 @@ impl Shard {
                 (run, ClaimId { number: 0, lane: 0 })..(run, ClaimId { number: u64::MAX, lane: 0 });
             let Some((_, ids)) = self.held.extract_if(claims, |_, _| true).next() else {
                 self.leases.remove(&run);
+                self.abouts.remove(&run);
                 for lane in 0..LANES {
                     self.lanes.remove(&(run, lane as u8));
                 }

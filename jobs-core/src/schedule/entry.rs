@@ -25,7 +25,7 @@ pub(crate) struct Entry {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Template {
     #[serde(with = "serde_bytes")]
-    envelope: Vec<u8>,
+    pub(crate) envelope: Vec<u8>,
     priority: Priority,
     rules: Option<Box<Rules>>,
 }

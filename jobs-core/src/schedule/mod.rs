@@ -120,6 +120,16 @@ impl Schedule {
         }
     }
 
+    /// Such as `0 3 * * * Europe/Berlin`, or `every 5m`.
+    pub(crate) fn in_words(&self) -> String {
+        match &self.when {
+            When::Cron(line) => format!("{line} {}", self.tz.as_deref().unwrap_or("UTC")),
+            When::Every(every) => {
+                format!("every {}", humantime::format_duration(Duration::from_millis(*every)))
+            }
+        }
+    }
+
     pub(crate) fn overlap_policy(&self) -> Overlap {
         self.overlap
     }

@@ -32,7 +32,9 @@ impl<J: Job> Call<J> {
             let invalid = |cause| Error::new(ErrorKind::Invalid, cause);
             jobs_syntax::name(name).map_err(invalid)?;
             let (timing, name) = (schedule.timing()?, Entry::name(J::NAME, Some(name)));
-            let Addressed { client, partition, job, .. } = self.into_draft()?.address()?;
+            let mut draft = self.into_draft()?;
+            draft.options.is_template = true;
+            let Addressed { client, partition, job, .. } = draft.address()?;
             if partition.queue() != J::SPEC.queue || job.due != crate::store::Due::In(0) {
                 return Err(invalid(
                     "a scheduled call has no other queue, no delay and no debounce",

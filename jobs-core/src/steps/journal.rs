@@ -3,9 +3,7 @@
 use super::{mistake, name_of};
 use crate::backoff::reconnect_pause;
 use crate::context::Stop;
-use crate::store::{
-    Checked, Checkpoint, Errand, Fault, JOURNAL_ENTRIES, Joins, Millis, Outcome, StoreResult,
-};
+use crate::store::{Checked, Checkpoint, Errand, Fault, JOURNAL_ENTRIES, Joins, Millis, Outcome};
 use crate::{Context, Error, ErrorKind, Progress, Result};
 use parking_lot::Mutex;
 use slab::Slab;
@@ -17,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Default)]
 pub(crate) struct Journal {
     /// The number of the last request. They go one at a time, so that numbers arrive in order.
-    line: tokio::sync::Mutex<u64>,
+    pub(super) line: tokio::sync::Mutex<u64>,
     /// What earlier runs saved.
     earlier: OnceCell<HashMap<String, Vec<u8>>>,
     pub(super) state: Mutex<State>,
@@ -37,6 +35,8 @@ pub(super) struct State {
     /// Not yet sent.
     pub(super) progress: Option<Progress>,
     pub(super) reporting: bool,
+    /// Not yet sent.
+    pub(super) logs: Vec<u8>,
 }
 
 /// A step that is under way. One that fails or is dropped gives its name back.
@@ -178,17 +178,7 @@ impl Context {
         Ok(checked)
     }
 
-    /// Sends the latest progress, once.
-    pub(super) async fn send_progress(&self) -> StoreResult<()> {
-        let mut line = self.journal().line.lock().await;
-        let Some(progress) = self.journal().state.lock().progress else { return Ok(()) };
-        let request = self.request(&mut line, Errand::Progress(progress));
-        self.client().store().checkpoint(&self.id().partition, &request).await?;
-        self.journal().state.lock().progress.take_if(|latest| *latest == progress);
-        Ok(())
-    }
-
-    fn request(&self, last: &mut u64, errand: Errand) -> Checkpoint {
+    pub(super) fn request(&self, last: &mut u64, errand: Errand) -> Checkpoint {
         *last += 1;
         let (run, claim) = self.fence();
         Checkpoint { run, claim, id: self.id().uid, number: *last, errand }

@@ -30,7 +30,7 @@ pub(crate) fn note_follow_up() {
 /// name that changes its use in a deploy finds nothing.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-enum Kind {
+pub(crate) enum Kind {
     Step = b's',
     Cursor = b'c',
     /// When a sleep ends.
@@ -44,6 +44,12 @@ enum Kind {
 }
 
 impl Kind {
+    pub(crate) fn of(entry: &str) -> Option<Self> {
+        let all =
+            [Self::Step, Self::Cursor, Self::Alarm, Self::Deadline, Self::Signal, Self::Added];
+        all.into_iter().find(|kind| entry.starts_with(*kind as u8 as char))
+    }
+
     fn entry(self, name: &str) -> String {
         format!("{}{name}", self as u8 as char)
     }

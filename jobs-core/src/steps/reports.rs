@@ -1,10 +1,20 @@
-//! A handler's progress, on its way to the store.
+//! A handler's progress and logs, on their way to the store.
 
+use crate::store::{Errand, LOG_BYTES, StoreResult};
+use crate::text::{Printable, shorten};
 use crate::{Context, Progress};
-use std::time::Duration;
+use std::io::Write;
+use std::time::{Duration, UNIX_EPOCH};
+use tokio::time::sleep;
 
 /// The least time between two reports of one job.
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// Logs gather for this long, so a quick job that leaves no record sends none.
+const LOG_PAUSE: Duration = Duration::from_secs(1);
+
+/// The most that is kept of one line.
+const LONGEST_LINE: usize = 1000;
 
 impl Context {
     /// Says how far the job has come, for [`Handle::progress`](crate::Handle::progress).
@@ -27,13 +37,55 @@ impl Context {
         while !journal.over.is_cancelled() {
             // What fails is sent again in the next round.
             self.send_progress().await.ok();
-            tokio::time::sleep(PAUSE).await;
+            sleep(PAUSE).await;
             let mut state = journal.state.lock();
             state.reporting = state.progress.is_some();
             if !state.reporting {
                 return;
             }
         }
+    }
+
+    /// Keeps a line for the job's record. As stored, each begins with a line feed, which tells a whole line
+    /// from one whose start has been dropped. Then come its time in milliseconds, its level and its text.
+    #[doc(hidden)]
+    pub fn log(&self, level: &str, text: &str) {
+        let at = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let text = shorten(Printable(text).to_string(), LONGEST_LINE);
+        let mut state = self.journal().state.lock();
+        let is_first = state.logs.is_empty();
+        write!(state.logs, "\n{at} {level} {text}").expect("a Vec takes any write");
+        if let Some(excess @ LOG_BYTES..) = state.logs.len().checked_sub(LOG_BYTES) {
+            state.logs.drain(..excess);
+        }
+        if is_first {
+            let this = self.clone();
+            self.workplace().runtime.spawn(async move {
+                this.journal().over.run_until_cancelled(sleep(LOG_PAUSE)).await?;
+                this.send_logs().await.ok()
+            });
+        }
+    }
+
+    /// Sends the lines that have gathered, once. Logs are not worth holding a job up for.
+    pub(crate) async fn send_logs(&self) -> StoreResult<()> {
+        let mut line = self.journal().line.lock().await;
+        let logs = std::mem::take(&mut self.journal().state.lock().logs);
+        if !logs.is_empty() {
+            let request = self.request(&mut line, Errand::Log(logs));
+            self.client().store().checkpoint(&self.id().partition, &request).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the latest progress, once.
+    async fn send_progress(&self) -> StoreResult<()> {
+        let mut line = self.journal().line.lock().await;
+        let Some(progress) = self.journal().state.lock().progress else { return Ok(()) };
+        let request = self.request(&mut line, Errand::Progress(progress));
+        self.client().store().checkpoint(&self.id().partition, &request).await?;
+        self.journal().state.lock().progress.take_if(|latest| *latest == progress);
+        Ok(())
     }
 
     /// Ends what the handler left going, once it is gone.

@@ -1,15 +1,14 @@
 //! What operators and handles ask of a store.
 
 use super::{
-    Due, FlowPage, Layout, LayoutStep, Millis, Partition, Reason, StoreResult, Uid, system_time,
+    Due, FlowPage, Graph, KeyInfo, Layout, LayoutStep, LeaseInfo, Listing, Mark, Millis, Paged,
+    Partition, ServerInfo, Span, StoreResult, Tally, Uid,
 };
-use crate::codec::Envelope;
-use crate::shelf::Shelf;
-use crate::text::Printable;
-use crate::{JobId, Progress, QueueSettings, QueueStats, Rate};
+use crate::{JobInfo, QueueSettings, QueueStats, Rate, State};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
-use std::{fmt, time::SystemTime};
+use serde::Deserialize;
+use serde_bytes::ByteBuf;
+use std::ops::Range;
 
 /// The verbs of operators.
 #[async_trait]
@@ -25,6 +24,70 @@ pub trait Admin: Send + Sync + 'static {
 
     /// Changes a job's state.
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted>;
+
+    /// Changes the state of the first of these jobs, which must all be different, with an answer for each.
+    /// If it has no answers, the first job needs [`act`](Self::act).
+    async fn act_all(
+        &self,
+        partition: &Partition,
+        ids: &[Uid],
+        action: Action,
+    ) -> StoreResult<Vec<Acted>>;
+
+    /// Reads a page of jobs.
+    async fn list(
+        &self,
+        partition: &Partition,
+        listing: &Listing,
+    ) -> StoreResult<Paged<(Uid, JobInfo)>>;
+
+    /// Reads a page of the leases.
+    async fn workers(&self, partition: &Partition, from: &Mark) -> StoreResult<Paged<LeaseInfo>>;
+
+    /// Reads a page of the keys that are in use or overridden.
+    async fn keys(&self, partition: &Partition, from: &Mark) -> StoreResult<Paged<KeyInfo>>;
+
+    /// Reads one key.
+    async fn key(&self, partition: &Partition, name: &str) -> StoreResult<KeyInfo>;
+
+    /// Reads a page of the schedules: each one's name, entry and due time.
+    async fn timetable(
+        &self,
+        partition: &Partition,
+        from: &Mark,
+    ) -> StoreResult<Paged<(String, ByteBuf, Millis)>>;
+
+    /// Counts the entries of a job's journal, and reads the first of them.
+    async fn steps(
+        &self,
+        partition: &Partition,
+        id: Uid,
+    ) -> StoreResult<(usize, Vec<(String, ByteBuf)>)>;
+
+    /// Lists the flows that have this home, the newest first.
+    async fn flows(
+        &self,
+        home: &Partition,
+        before: Option<Uid>,
+        limit: usize,
+    ) -> StoreResult<Vec<Uid>>;
+
+    /// Reads these nodes of a flow: up to [`LISTED_JOBS`](super::LISTED_JOBS), in order.
+    async fn graph(
+        &self,
+        home: &Partition,
+        id: Uid,
+        nodes: &[Range<u32>],
+    ) -> StoreResult<Option<Graph>>;
+
+    /// Reads every span of one of the [`TIERS`](super::TIERS), up to the present one.
+    async fn history(&self, partition: &Partition, tier: usize) -> StoreResult<Vec<Span>>;
+
+    /// Counts what must agree.
+    async fn tally(&self, partition: &Partition) -> StoreResult<Tally>;
+
+    /// Asks each server that has jobs about itself.
+    async fn servers(&self) -> StoreResult<Vec<StoreResult<ServerInfo>>>;
 
     /// Reads a flow, with a page of its jobs if `from` says where that starts.
     async fn flow(
@@ -128,179 +191,5 @@ impl Setting {
             Self::MaxLen(most) => ("max_len", most),
             Self::Paused(paused) => ("paused", paused.into()),
         }
-    }
-}
-
-/// Where a job is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum State {
-    /// Due later: delayed, snoozed, asleep, or between attempts.
-    Scheduled,
-    /// Waiting only for a free worker.
-    Ready,
-    /// Held back by a limit, an earlier job or a dependency, or until a worker that can run it comes.
-    Waiting,
-    /// Held by a worker.
-    Running,
-    /// Finished, and kept on record.
-    Succeeded,
-    /// Failed for good.
-    Dead,
-    /// Cancelled or expired.
-    Cancelled,
-    /// There is no record: it succeeded and kept none, its record was pruned, or it never existed.
-    Unknown,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Scheduled => "scheduled",
-            Self::Ready => "ready",
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Dead => "dead",
-            Self::Cancelled => "cancelled",
-            Self::Unknown => "unknown",
-        })
-    }
-}
-
-/// What the store knows of one job.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct JobInfo {
-    pub(crate) state: State,
-    #[serde(with = "serde_bytes")]
-    pub(crate) envelope: Vec<u8>,
-    pub(crate) scheduled_for: Millis,
-    pub(crate) due: Option<Millis>,
-    pub(crate) ended: Option<Millis>,
-    #[serde(default)]
-    pub(crate) failures: u32,
-    #[serde(default)]
-    pub(crate) crashes: u32,
-    #[serde(default)]
-    pub(crate) errors: Vec<Failure>,
-    pub(crate) shelf: Option<String>,
-    pub(crate) key: Option<String>,
-    pub(crate) reason: Option<Reason>,
-    pub(crate) cause: Option<(Partition, Uid)>,
-    #[serde(default, deserialize_with = "Progress::packed")]
-    pub(crate) progress: Option<Progress>,
-    pub(crate) blocked: bool,
-    #[serde(default)]
-    pub(crate) awaits: Vec<String>,
-    #[serde(default, with = "serde_bytes")]
-    pub(crate) result: Option<Vec<u8>>,
-}
-
-impl JobInfo {
-    /// Where the job is in its life.
-    pub fn state(&self) -> State {
-        self.state
-    }
-
-    /// The name that it is stored under, unless its payload is damaged.
-    pub fn name(&self) -> Option<&str> {
-        Envelope::name(&self.envelope).ok()
-    }
-
-    /// Its name and arguments as they are stored.
-    pub fn payload(&self) -> &[u8] {
-        &self.envelope
-    }
-
-    /// When it was first due.
-    pub fn scheduled_for(&self) -> SystemTime {
-        system_time(self.scheduled_for)
-    }
-
-    /// When it is due, if it is scheduled.
-    pub fn due_at(&self) -> Option<SystemTime> {
-        self.due.map(system_time)
-    }
-
-    /// When it succeeded, died or was cancelled.
-    pub fn ended_at(&self) -> Option<SystemTime> {
-        self.ended.map(system_time)
-    }
-
-    /// How many attempts have failed.
-    pub fn failures(&self) -> u32 {
-        self.failures
-    }
-
-    /// How many workers in a row were lost while they held it.
-    pub fn crashes(&self) -> u32 {
-        self.crashes
-    }
-
-    /// Its last ten errors, oldest first.
-    pub fn errors(&self) -> &[Failure] {
-        &self.errors
-    }
-
-    /// What its handler last reported with [`Context::progress`](crate::Context::progress).
-    pub fn progress(&self) -> Option<Progress> {
-        self.progress
-    }
-
-    /// For a job that was cancelled because one before it in its flow failed: that one.
-    pub fn failed_dependency(&self) -> Option<JobId> {
-        self.cause.clone().map(|(partition, uid)| JobId::new(partition, uid))
-    }
-
-    /// What a waiting job is waiting for, in words, or a scheduled one that a signal would wake.
-    pub fn waiting_for(&self) -> Option<String> {
-        if self.blocked {
-            return Some("the jobs that it comes after in its flow".into());
-        } else if !self.awaits.is_empty() {
-            let names =
-                self.awaits.iter().map(|entry| Printable(crate::steps::name_of(entry)).to_string());
-            return Some(format!("the signal `{}`", names.collect::<Vec<_>>().join("` or `")));
-        }
-        let shelf = self.shelf.as_deref().map(|shelf| Shelf::parse(shelf).to_string());
-        let key = self.key.as_deref().filter(|_| self.state == State::Waiting);
-        shelf.or(key.map(|key| match key.split_once('\n') {
-            Some((group, key)) => format!(
-                "its turn under the limits of `{}`, key `{}`",
-                Printable(group),
-                Printable(key)
-            ),
-            None => format!("its turn under the limits of `{}`", Printable(key)),
-        }))
-    }
-
-    /// Whether it is cancelled because it did not start in time.
-    pub fn is_expired(&self) -> bool {
-        self.reason == Some(Reason::Expired)
-    }
-}
-
-/// One failed attempt.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Failure {
-    pub(crate) attempt: u32,
-    pub(crate) at: Millis,
-    pub(crate) message: String,
-}
-
-impl Failure {
-    /// The attempt's number, from 1.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// When it failed.
-    pub fn at(&self) -> SystemTime {
-        system_time(self.at)
-    }
-
-    /// The error and its causes, joined by colons.
-    pub fn message(&self) -> &str {
-        &self.message
     }
 }

@@ -80,6 +80,11 @@ pub struct NewJob {
 }
 
 impl NewJob {
+    /// The name in its envelope.
+    pub fn name(&self) -> Option<&str> {
+        crate::codec::Envelope::name(&self.envelope).ok()
+    }
+
     /// What ties it to one shard.
     pub fn binding(&self) -> Option<&[u8]> {
         self.rules.as_ref()?.binding()

@@ -177,6 +177,8 @@ pub struct Claimed {
     pub envelope: Vec<u8>,
     /// When it was first due.
     pub scheduled_for: Millis,
+    /// When it last became due.
+    pub due: Millis,
     /// Attempts that have failed.
     pub failures: u32,
     /// Workers that were lost in a row while they held it.

@@ -12,6 +12,9 @@ pub const JOURNAL_ENTRIES: usize = 10_000;
 /// A journal with more entries than this is removed in steps, after its job.
 pub const SHORT_JOURNAL: usize = 32;
 
+/// How much of its logs a job keeps.
+pub const LOG_BYTES: usize = 8 << 10;
+
 /// A request of a running job.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
@@ -49,6 +52,8 @@ pub enum Errand {
     },
     /// Sets the job's progress.
     Progress(Progress),
+    /// Adds to the job's logs, of which the last [`LOG_BYTES`] are kept.
+    Log(Vec<u8>),
 }
 
 /// The reply to a [`Checkpoint`].

@@ -15,6 +15,8 @@ pub struct Renewal {
     pub join: bool,
     /// For each lane, as in [`Demand::answered`](super::Demand::answered).
     pub answered: [u64; LANES],
+    /// With a join: who the worker is. It is kept for as long as the lease, and stores give it no meaning.
+    pub about: Option<Vec<u8>>,
 }
 
 /// The reply to a [`Renewal`].

@@ -10,8 +10,10 @@ mod flow;
 mod journal;
 mod layout;
 mod lease;
+mod listing;
 mod mail;
 mod rules;
+mod vitals;
 mod watch;
 
 pub use crate::id::{Partition, Uid};
@@ -21,8 +23,10 @@ pub use flow::*;
 pub use journal::*;
 pub use layout::*;
 pub use lease::*;
+pub use listing::*;
 pub use mail::*;
 pub use rules::*;
+pub use vitals::*;
 pub use watch::*;
 
 use async_trait::async_trait;

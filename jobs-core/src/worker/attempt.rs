@@ -8,12 +8,12 @@ use crate::context::Stop;
 use crate::flow::fetch_inputs;
 use crate::handle::FLOW_GONE;
 use crate::handler::{Entrance, Failed, Finished, Work};
-use crate::shelf::Need;
 use crate::store::{Outcome, millis};
 use crate::{Client, Context};
 use futures_util::{FutureExt, future::BoxFuture};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{any::Any, time::Duration};
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, Span, info_span};
 
@@ -33,8 +33,28 @@ pub(super) enum Ending {
 /// behind.
 pub(super) type Outcomes = (Option<Outcome>, Vec<Option<Outcome>>);
 
-pub(super) fn span(context: &Context) -> Span {
-    info_span!("job", name = %context.name(), id = %context.id(), attempt = context.attempt())
+thread_local! {
+    static OPENING: Cell<Option<Context>> = const { Cell::new(None) };
+}
+
+/// The attempt whose span this thread is making at this moment, for a subscriber that captures its logs.
+pub fn opening_span() -> Option<Context> {
+    OPENING.take()
+}
+
+pub(super) fn span(task: &Task) -> Span {
+    let context = &task.context;
+    // Fields are evaluated only if the span is wanted.
+    let attempt = || {
+        OPENING.set(Some(context.clone()));
+        context.attempt()
+    };
+    let span = info_span!("job", name = %context.name(), id = %context.id(), attempt = attempt());
+    if !span.is_disabled() {
+        OPENING.take();
+        crate::telemetry::adopt(&span, &task.envelope);
+    }
+    span
 }
 
 pub(super) async fn run(shared: &Shared, task: &Task, started: Instant) -> Outcomes {
@@ -60,9 +80,14 @@ pub(super) async fn run(shared: &Shared, task: &Task, started: Instant) -> Outco
         let attempt = Attempt { shared, spec: context.spec(), task, extras, context };
         let ending =
             execute(shared, work, context, attempt.timeout().map(|limit| started + limit)).await;
-        attempt.judge(ending, started)
+        let outcome = attempt.judge(ending, started);
+        let is_leaving = matches!(context.stop_reason(), Some(Stop::Shutdown | Stop::LeaseLost));
+        if outcome.is_some() && context.has_journal() && !is_leaving {
+            Box::pin(context.send_logs()).await.ok();
+        }
+        outcome
     };
-    (stages.instrument(span(context)).await, Vec::new())
+    (stages.instrument(span(task)).await, Vec::new())
 }
 
 /// Gives the job's arguments to `read`, with those that are other jobs' results. `run` is the context
@@ -76,15 +101,8 @@ pub(super) async fn decode<T>(
     let spec = run.spec();
     let undecodable = |error| triage::undecodable(shared, task.context.id(), &error);
     let envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
-    if let Some(version) = envelope.extras.version.filter(|&version| version > spec.version) {
-        return Err(triage::stranded(shared, Need::Version(envelope.name, version), task.suspect));
-    }
-    if let Some(argument) = envelope.unknown_argument(spec.arguments).map_err(undecodable)? {
-        return Err(triage::stranded(
-            shared,
-            Need::Argument(envelope.name, argument),
-            task.suspect,
-        ));
+    if let Some(need) = envelope.need(spec).map_err(undecodable)? {
+        return Err(triage::stranded(shared, need, task.suspect));
     }
     let inputs = match envelope.extras.inputs.is_empty() {
         true => Vec::new(),
@@ -95,10 +113,7 @@ pub(super) async fn decode<T>(
     };
     let Envelope { mut arguments, extras, .. } = envelope;
     arguments.add(&extras, &inputs).map_err(undecodable)?;
-    // A user's `Deserialize` may panic too.
-    let decoded = catch_unwind(AssertUnwindSafe(|| read(&arguments)))
-        .unwrap_or_else(|panic| Err(ArgumentError::malformed(panicked(&*panic).message)));
-    Ok((decoded.map_err(undecodable)?, extras))
+    Ok((arguments.read_with(read).map_err(undecodable)?, extras))
 }
 
 async fn inputs(
@@ -134,7 +149,7 @@ pub(super) async fn execute(
     if context.has_journal() {
         Box::pin(context.wind_up()).await;
     }
-    ending.unwrap_or_else(|panic| Ending::Returned(Err(panicked(&*panic))))
+    ending.unwrap_or_else(|panic| Ending::Returned(Err(Failed::of_panic(&*panic))))
 }
 
 async fn supervise(
@@ -169,14 +184,8 @@ async fn on_thread(client: Client, run: Box<dyn FnOnce() -> Finished + Send>) ->
     let span = Span::current();
     match tokio::task::spawn_blocking(move || span.in_scope(|| client.sync_scope(run))).await {
         Ok(finished) => finished,
-        Err(error) if error.is_panic() => Err(panicked(&*error.into_panic())),
+        Err(error) if error.is_panic() => Err(Failed::of_panic(&*error.into_panic())),
         // The runtime is shutting down, and this task is about to be dropped too.
         Err(_) => std::future::pending().await,
     }
-}
-
-fn panicked(panic: &(dyn Any + Send)) -> Failed {
-    let text = panic.downcast_ref::<&str>().copied();
-    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    Failed::new(format!("panicked: {}", text.unwrap_or("with a value that is not text")), None)
 }

@@ -61,7 +61,7 @@ pub(super) async fn run(
     let mut each = each.into_iter().flatten();
     let judge = |attempt: Result<Attempt<'_>, Outcome>| match attempt {
         Ok(attempt) => {
-            let _span = attempt::span(&attempt.task.context).entered();
+            let _span = attempt::span(attempt.task).entered();
             attempt.judge(each.next().map_or_else(|| ending.clone(), Ending::Returned), started)
         }
         Err(outcome) => Some(outcome),

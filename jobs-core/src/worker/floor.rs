@@ -29,6 +29,8 @@ pub(super) struct Task {
     pub(super) claim: Arc<Claim>,
     pub(super) context: Context,
     pub(super) envelope: Vec<u8>,
+    /// When it became due, on the store's clock.
+    pub(super) due: Millis,
     /// The index of its handler.
     pub(super) handler: usize,
     pub(super) suspect: bool,
@@ -303,8 +305,32 @@ pub(super) async fn runner(shared: Arc<Shared>) {
     while let Some((slot, task)) = next(&shared, ended.take()) {
         let started = Instant::now();
         let outcome = attempt::run(&shared, &task, started).await;
-        ended = Some((slot, task, outcome, started.elapsed()));
+        let took = started.elapsed();
+        meter(&shared, &task, &outcome, started, took);
+        ended = Some((slot, task, outcome, took));
         tokio::task::consume_budget().await;
+    }
+}
+
+fn meter(
+    shared: &Shared,
+    task: &Task,
+    (first, others): &Outcomes,
+    started: Instant,
+    took: Duration,
+) {
+    let post = &shared.posts[task.claim.post];
+    let meter = &shared.meters[post.queue * shared.registry.handlers.len() + task.handler];
+    for (Task { claim, due, context, .. }, outcome) in
+        task.jobs().zip(std::iter::once(first).chain(others))
+    {
+        let waited = || {
+            Duration::from_millis(claim.store_time.saturating_sub(*due))
+                + (started - claim.received)
+        };
+        meter.record((post.partition.queue(), context.name()), outcome.as_ref(), || {
+            (waited(), took)
+        });
     }
 }
 

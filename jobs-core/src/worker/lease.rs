@@ -1,11 +1,12 @@
 //! Keeps one lease on each partition, from a thread that handlers cannot starve.
 
 use super::{Shared, ticker, upkeep};
+use crate::JobId;
 use crate::store::{LANES, Millis, Outlook, Partition, Renewal, Uid, millis};
 use futures_util::future::join;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,7 @@ pub(super) struct Post {
     /// The place of its queue among the worker's.
     pub(super) queue: usize,
     tenure: Mutex<Option<Arc<Tenure>>>,
+    renewed: Mutex<Option<Instant>>,
     /// There is a new tenure, until the dispatcher notices.
     pub(super) joined: AtomicBool,
     /// The outlook of the last renewal, until the dispatcher takes it.
@@ -55,6 +57,7 @@ impl Post {
             partition,
             queue,
             tenure: Mutex::default(),
+            renewed: Mutex::default(),
             joined: AtomicBool::new(false),
             pulse: Mutex::default(),
             recover_until: Mutex::default(),
@@ -62,6 +65,10 @@ impl Post {
             mail: Notify::new(),
             next_tick: watch::Sender::default(),
         }
+    }
+
+    pub(super) fn is_leased(&self, lease: Duration) -> bool {
+        self.tenure().is_some() && self.renewed.lock().is_some_and(|at| at.elapsed() < lease)
     }
 
     pub(super) fn tenure(&self) -> Option<Arc<Tenure>> {
@@ -104,15 +111,19 @@ impl Shared {
         self.floor.lock().abandon_lost();
     }
 
-    /// A wedged handler may have the whole runtime with it, so every lease is let go.
-    fn let_go_if_wedged(&self) {
+    /// A job that is far past its timeout, among those whose lease is `chosen`.
+    pub(super) fn wedged(&self, chosen: fn(&Tenure) -> bool) -> Option<JobId> {
         let now = Instant::now();
         let overdue = |deadline: &Instant| now > *deadline + self.lease * WEDGED_AFTER_LEASES;
-        let wedged = self.floor.lock().running().find_map(|(context, claim)| {
-            let wedged = context.deadline().get().is_some_and(overdue) && !claim.tenure.is_lost();
+        self.floor.lock().running().find_map(|(context, claim)| {
+            let wedged = context.deadline().get().is_some_and(overdue) && chosen(&claim.tenure);
             wedged.then(|| context.id().clone())
-        });
-        if let Some(id) = wedged {
+        })
+    }
+
+    /// A wedged handler may have the whole runtime with it, so every lease is let go.
+    fn let_go_if_wedged(&self) {
+        if let Some(id) = self.wedged(|tenure| !tenure.is_lost()) {
             tracing::error!(%id, "a job is far past its timeout and cannot be stopped: letting go \
                 of this worker's jobs, so that they run elsewhere");
             self.let_go();
@@ -191,8 +202,13 @@ async fn renew(shared: &Arc<Shared>, index: usize) {
             lost: CancellationToken::new(),
             answered: Mutex::default(),
         });
-        let mut renewal =
-            Renewal { run: tenure.run, lease: contact.lease, join: true, answered: [0; LANES] };
+        let mut renewal = Renewal {
+            run: tenure.run,
+            lease: contact.lease,
+            join: true,
+            answered: [0; LANES],
+            about: Some(shared.about.clone()),
+        };
         while !tenure.is_lost() {
             renewal.answered = *tenure.answered.lock();
             let pulse = shared.report.persist(|| store.renew(&post.partition, &renewal)).await;
@@ -201,7 +217,9 @@ async fn renew(shared: &Arc<Shared>, index: usize) {
                 shared.lose(index, &tenure);
                 break;
             }
+            *post.renewed.lock() = Some(Instant::now());
             if std::mem::take(&mut renewal.join) {
+                renewal.about = None;
                 *post.tenure.lock() = Some(tenure.clone());
                 post.joined.store(true, Relaxed);
             }

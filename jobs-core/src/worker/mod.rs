@@ -6,11 +6,13 @@
 //! - `ticker` enqueues for schedules.
 //! - `lease` and `upkeep` run on a thread of their own, where handlers cannot starve them.
 
+mod about;
 mod attempt;
 mod bundle;
 mod dispatch;
 mod floor;
 mod gather;
+mod health;
 mod hooks;
 mod lease;
 mod pace;
@@ -24,10 +26,14 @@ mod triage;
 mod upkeep;
 mod verdict;
 
+pub(crate) use about::About;
+pub use attempt::opening_span;
+pub use health::Health;
 pub use hooks::{Death, Next};
 
 use crate::context::Workplace;
 use crate::handler::Provided;
+use crate::meters::Meter;
 use crate::registry::Registry;
 use crate::{Client, Error, ErrorKind, Result};
 use dispatch::Dispatcher;
@@ -65,6 +71,7 @@ pub struct Worker {
     concurrency: usize,
     lease: Duration,
     grace: Duration,
+    health: Health,
 }
 
 /// What the parts of a running worker share.
@@ -86,6 +93,11 @@ struct Shared {
     /// Ends renewals and upkeep.
     retired: CancellationToken,
     report: Report,
+    /// For each queue, one for each handler.
+    meters: Vec<Meter>,
+    health: Health,
+    /// As it is stored with each lease.
+    about: Vec<u8>,
 }
 
 impl Worker {
@@ -100,12 +112,18 @@ impl Worker {
             concurrency: 100,
             lease: Duration::from_secs(8),
             grace: Duration::from_secs(25),
+            health: Health::default(),
         }
     }
 
     /// The client that it was made with.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// Tells how the worker is doing once it runs, for the probes of an orchestrator.
+    pub fn health(&self) -> Health {
+        self.health.clone()
     }
 
     /// Lends `value` to every handler that takes a `&T`.
@@ -188,6 +206,7 @@ impl Worker {
         let grace = self.grace.min(crate::store::MAX_DELAY);
         let (shared, weights) = self.prepare(quiet.clone())?;
         report::started(&shared);
+        shared.health.watch(&shared);
         let dispatcher = Dispatcher::new(shared.clone(), weights);
         let _retire = lease::start(&shared)
             .map_err(|error| setup(format!("cannot start the lease thread: {error}")))?;
@@ -218,6 +237,9 @@ impl Worker {
         let weights = weighted.then(|| self.queues.iter().map(|(_, w)| w.unwrap_or(1)).collect());
         let shared = Shared {
             floor: Mutex::new(Floor::new(registry.handlers.len())),
+            meters: (0..posts.len() * registry.handlers.len()).map(|_| Meter::default()).collect(),
+            health: self.health,
+            about: About::here(&registry, &runnable, self.concurrency).encode(),
             client: self.client.clone(),
             registry,
             runnable,

@@ -33,6 +33,7 @@ pub(super) fn admit(
                 claim,
                 context,
                 envelope,
+                due: job.due,
                 handler,
                 suspect,
                 since,
@@ -76,9 +77,8 @@ pub(super) fn shelf_room(shared: &Shared, floor: &Floor, post: usize, shelf: &st
     let handler = match need {
         None => return most,
         Some(Need::Job(job)) => runnable(shared, job),
-        Some(Need::Argument(job, name)) => {
-            runnable(shared, job).filter(|h| spec(h).arguments.contains(&name))
-        }
+        Some(Need::Argument(job, version, name)) => runnable(shared, job)
+            .filter(|h| spec(h).arguments.contains(&name) || spec(h).upgrades(version)),
         Some(Need::Version(job, version)) => {
             runnable(shared, job).filter(|h| spec(h).version >= version)
         }

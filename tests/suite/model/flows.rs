@@ -167,8 +167,10 @@ impl Model {
 
     async fn exchange(&mut self, place: usize, sound: bool) {
         let (run, partition) = (self.run, self.partitions[place].clone());
-        both!(self, |store| store
-            .renew(&partition, &Renewal { run, lease: LEASE, join: true, answered: [0; LANES] }));
+        both!(self, |store| store.renew(
+            &partition,
+            &Renewal { run, lease: LEASE, join: true, answered: [0; LANES], about: None }
+        ));
         let mut settle = Vec::new();
         for index in 0..self.claims.len() {
             let (at, holder, claim, ids) = self.claims[index].clone();

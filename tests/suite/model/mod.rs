@@ -216,13 +216,20 @@ impl Model {
             50..55 => {
                 let run = self.uid(Priority::Normal);
                 self.runs.push(run);
-                Request::Renew(Renewal { run, lease: LEASE, join: true, answered: [0; LANES] })
+                Request::Renew(Renewal {
+                    run,
+                    lease: LEASE,
+                    join: true,
+                    answered: [0; LANES],
+                    about: None,
+                })
             }
             55..62 => Request::Renew(Renewal {
                 run: run?,
                 lease: LEASE,
                 join: false,
                 answered: [self.rng.u64(..20) / 19 * self.claim_number, 0],
+                about: None,
             }),
             62..69 => {
                 Request::Sweep(Sweep { recover_until: Some(self.memory.now()), ..Sweep::default() })
@@ -322,6 +329,7 @@ impl Model {
                 lease: LEASE,
                 join: true,
                 answered: [0; LANES],
+                about: None,
             }))
             .await;
             let mut request =

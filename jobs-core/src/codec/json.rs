@@ -1,0 +1,65 @@
+//! Stored values as JSON, for people to read.
+
+use super::arguments::Value as Stored;
+use super::{Envelope, scan};
+use rmpv::ValueRef;
+use serde_json::{Map, Value};
+
+/// What stands for an argument that is redacted.
+pub const REDACTED: &str = "[redacted]";
+
+/// `None` if it is damaged or cut short.
+pub(crate) fn json(mut bytes: &[u8]) -> Option<Value> {
+    let mut whole = scan::value(&mut bytes).ok()?;
+    rmpv::decode::read_value_ref(&mut whole).ok().map(|value| convert(&value))
+}
+
+fn convert(value: &ValueRef<'_>) -> Value {
+    match value {
+        ValueRef::Nil => Value::Null,
+        ValueRef::Boolean(flag) => (*flag).into(),
+        ValueRef::Integer(number) => {
+            number.as_u64().map_or_else(|| number.as_i64().into(), Into::into)
+        }
+        ValueRef::F32(number) => float(number.to_string()),
+        ValueRef::F64(number) => float(format!("{number:?}")),
+        ValueRef::String(text) => String::from_utf8_lossy(text.as_bytes()).into(),
+        ValueRef::Binary(bytes) | ValueRef::Ext(_, bytes) => (*bytes).into(),
+        ValueRef::Array(items) => items.iter().map(convert).collect(),
+        ValueRef::Map(entries) => {
+            let name = |key| match convert(key) {
+                Value::String(text) => text,
+                // Text within such a key would be escaped again at each level.
+                Value::Object(_) => "{…}".into(),
+                Value::Array(items) if items.iter().any(|it| it.is_array() || it.is_object()) => {
+                    "[…]".into()
+                }
+                other => other.to_string(),
+            };
+            entries.iter().map(|(key, value)| (name(key), convert(value))).collect()
+        }
+    }
+}
+
+/// JSON has no infinity and no NaN, so those are text.
+fn float(text: String) -> Value {
+    text.parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite())
+        .map_or_else(|| text.into(), Into::into)
+}
+
+impl Envelope<'_> {
+    /// The arguments, less the values that the envelope or `redacted` hide.
+    pub(crate) fn shown(&self, redacted: &[&str]) -> Map<String, Value> {
+        let show = |&(name, value): &(&str, Stored<'_>)| match value {
+            Stored::Packed(bytes)
+                if !redacted.contains(&name) && !self.extras.redact.iter().any(|it| it == name) =>
+            {
+                (name.to_owned(), json(bytes).unwrap_or_default())
+            }
+            _ => (name.to_owned(), REDACTED.into()),
+        };
+        self.arguments.values.iter().map(show).collect()
+    }
+}

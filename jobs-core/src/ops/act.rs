@@ -1,0 +1,161 @@
+//! Retries, cancels or deletes many jobs.
+
+use super::search::at_most;
+use super::{Filter, Ops};
+use crate::store::admin::{Acted, Action};
+use crate::store::{ACTED_JOBS, Due};
+use crate::{JobId, Result, State, relay};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    /// A job that is scheduled is made due now.
+    Retry,
+    Cancel,
+    Delete,
+}
+
+impl Verb {
+    pub fn present(self) -> &'static str {
+        ["retry", "cancel", "delete"][self as usize]
+    }
+
+    pub fn past(self) -> &'static str {
+        ["retried", "cancelled", "deleted"][self as usize]
+    }
+
+    /// The states that it can be done in.
+    pub fn states(self) -> &'static [State] {
+        use State::{Cancelled, Dead, Ready, Running, Scheduled, Succeeded, Waiting};
+        match self {
+            Self::Retry => &[Dead, Cancelled, Scheduled],
+            // Those that wait go first, or each would be let go as the one before it ends.
+            Self::Cancel => &[Waiting, Scheduled, Ready, Running],
+            Self::Delete => &[Waiting, Scheduled, Ready, Dead, Cancelled, Succeeded],
+        }
+    }
+
+    fn action(self, state: State) -> Action {
+        match self {
+            Self::Retry if state == State::Scheduled => Action::Reschedule(Due::In(0)),
+            Self::Retry => Action::Retry,
+            Self::Cancel => Action::Cancel,
+            Self::Delete => Action::Delete,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Outcome {
+    pub done: u64,
+    /// How many were left as they are, by the reason.
+    pub skipped: BTreeMap<String, u64>,
+}
+
+impl Outcome {
+    pub fn handled(&self) -> u64 {
+        self.done + self.skipped.values().sum::<u64>()
+    }
+
+    pub fn in_words(&self, verb: Verb) -> String {
+        let skipped = self
+            .skipped
+            .iter()
+            .map(|(why, count)| format!("; skipped {}: {why}", super::grouped(*count)));
+        format!(
+            "{} {}{}",
+            verb.past(),
+            super::counted(self.done, "job"),
+            String::from_iter(skipped)
+        )
+    }
+
+    fn note(&mut self, acted: Acted) {
+        let why = match acted {
+            Acted::Done => return self.done += 1,
+            Acted::Unknown => "no longer on record".into(),
+            Acted::Refused(state) => format!("{state} by then"),
+            Acted::Duplicate(_) => "another job has the unique lock".into(),
+            Acted::Skipped => "held back by a flow".into(),
+            Acted::Moved => "the queue has been resharded".into(),
+        };
+        *self.skipped.entry(why).or_default() += 1;
+    }
+}
+
+impl Ops {
+    /// Does it to one job, or says why not.
+    pub async fn act(&self, verb: Verb, id: JobId) -> Result {
+        let job = self.client.job(id);
+        let state = if verb == Verb::Retry { job.status().await? } else { State::Unknown };
+        job.act(verb.present(), verb.action(state)).await
+    }
+
+    /// All the jobs that match now. `report` hears how many have been found.
+    pub async fn select(
+        &self,
+        filter: &Filter,
+        mut report: impl FnMut(usize),
+    ) -> Result<Vec<(JobId, State)>> {
+        // Producers may fill a queue as fast as it is read.
+        let counts = self.counted(filter.queue.as_deref()).await?;
+        let each = counts
+            .iter()
+            .flat_map(|(_, stats)| filter.states.iter().map(|state| at_most(stats, Some(*state))));
+        let mut allowance = 2 * each.sum::<u64>() + 10_000;
+        let (mut jobs, mut seen, mut from) = (Vec::new(), HashSet::new(), None);
+        loop {
+            let found = self.search(filter, from, usize::MAX).await?;
+            jobs.extend(
+                found
+                    .jobs
+                    .into_iter()
+                    .filter(|job| seen.insert(job.id.uid))
+                    .map(|job| (job.id, job.state)),
+            );
+            report(jobs.len());
+            allowance = allowance.saturating_sub(found.searched);
+            from = found.next.filter(|_| allowance > 0);
+            if from.is_none() {
+                return Ok(jobs);
+            }
+        }
+    }
+
+    /// Does it to each job for which it still can be done. `report` hears how far that has come.
+    pub async fn act_all(
+        &self,
+        verb: Verb,
+        mut jobs: Vec<(JobId, State)>,
+        mut report: impl FnMut(&Outcome),
+    ) -> Result<Outcome> {
+        if verb == Verb::Retry {
+            // In the order that they were first enqueued.
+            jobs.sort_by(|a, b| a.0.cmp(&b.0));
+        }
+        let mut outcome = Outcome::default();
+        for alike in jobs
+            .chunk_by(|a, b| a.0.partition == b.0.partition && verb.action(a.1) == verb.action(b.1))
+        {
+            let (partition, action) = (&alike[0].0.partition, verb.action(alike[0].1));
+            let mut left = &Vec::from_iter(alike.iter().map(|(id, _)| id.uid))[..];
+            while let Some(first) = left.first() {
+                let mut answers = self
+                    .store()
+                    .act_all(partition, &left[..left.len().min(ACTED_JOBS)], action)
+                    .await?;
+                if answers.is_empty() {
+                    answers.push(self.store().act(partition, *first, action).await?);
+                }
+                left = &left[answers.len()..];
+                answers.into_iter().for_each(|acted| outcome.note(acted));
+                report(&outcome);
+            }
+            // Flows hear of it. Should that fail, workers tell them.
+            relay::flush(self.store(), partition).await.ok();
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,103 @@
+//! Calls that are given as JSON, and checked against the types of the jobs that are linked.
+
+use crate::bulk::send_all;
+use crate::call::{Addressed, Draft, Start};
+use crate::codec::{Arguments, REDACTED};
+use crate::registry::Registry;
+use crate::store::BATCH_JOBS;
+use crate::text::{Printable, suggest};
+use crate::{Client, Error, ErrorKind, JobId, Result};
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+/// Nothing is sent until all have been checked.
+pub struct Calls {
+    registry: Registry,
+    /// Each with the line that it is from.
+    drafts: Vec<(Option<usize>, Draft)>,
+}
+
+fn on_line(line: Option<usize>, error: Error) -> Error {
+    line.into_iter().fold(error, |error, line| error.prefixed(format_args!("line {line}")))
+}
+
+impl Calls {
+    pub fn new() -> Result<Self> {
+        Ok(Self { registry: Registry::linked()?, drafts: Vec::new() })
+    }
+
+    /// Fails unless a job has this name.
+    pub fn expect(&self, name: &str) -> Result {
+        self.registry.declaration(name).map(drop)
+    }
+
+    pub fn push(
+        &mut self,
+        line: Option<usize>,
+        name: &str,
+        json: &str,
+        (delay, time): (Option<Duration>, Option<SystemTime>),
+    ) -> Result {
+        let mut draft = self.draft(name, json).map_err(|error| on_line(line, error))?;
+        draft.options.start = delay.map(Start::In).or(time.map(Start::At)).unwrap_or_default();
+        self.drafts.push((line, draft));
+        Ok(())
+    }
+
+    fn draft(&self, name: &str, json: &str) -> Result<Draft> {
+        let declaration = self.registry.declaration(name)?;
+        let invalid = |cause| Error::new(ErrorKind::Invalid, format!("{name}: {cause}"));
+        let object: BTreeMap<String, &RawValue> = serde_json::from_str(json).map_err(|error| {
+            invalid(format!(
+                r#"the arguments must be a JSON object, such as '{{"user_id": 7}}': {}"#,
+                Printable(&error.to_string())
+            ))
+        })?;
+        let (arguments, spec) = (Arguments::from_json(&object), declaration.spec);
+        if let Some(unknown) = arguments.unknown(spec.arguments) {
+            let hint = suggest(unknown, spec.arguments.iter().copied());
+            return Err(invalid(format!("no argument is named `{}`; {hint}", Printable(unknown))));
+        }
+        if let Some(hidden) = spec.redacted.iter().find(|name| {
+            object.get(**name).is_some_and(|it| it.get().trim_matches('"') == REDACTED)
+        }) {
+            return Err(invalid(format!(
+                "argument `{hidden}` was copied from where it is redacted: give its real value"
+            )));
+        }
+        (declaration.draft)(&arguments)
+    }
+
+    /// Sends them in order. `stored` hears the id of each, a chunk at a time.
+    pub async fn send(self, client: &Client, mut stored: impl FnMut(Vec<JobId>)) -> Result {
+        let address = |(line, draft): (_, Draft)| {
+            let spec = draft.spec;
+            draft
+                .on(client)
+                .address()
+                .map(|job| (line, spec, job))
+                .map_err(|error| on_line(line, error))
+        };
+        let jobs: Vec<(_, _, Addressed)> =
+            self.drafts.into_iter().map(address).collect::<Result<_>>()?;
+        let mut jobs = jobs.into_iter().peekable();
+        while let Some(&(line, spec, _)) = jobs.peek() {
+            let alike =
+                std::iter::from_fn(|| jobs.next_if(|(_, other, _)| other.name == spec.name));
+            let mut chunk = Vec::from_iter(alike.take(BATCH_JOBS).map(|(.., job)| job));
+            let handles = match line {
+                None => {
+                    crate::client::send_one(spec, chunk.remove(0)).await.map(|handle| vec![handle])
+                }
+                Some(line) => send_all(spec, chunk.into_iter().map(Ok)).await.map_err(|error| {
+                    error.prefixed(format_args!(
+                        "the jobs before line {line} are stored; from there"
+                    ))
+                }),
+            };
+            stored(handles?.iter().map(crate::Handle::id).collect());
+        }
+        Ok(())
+    }
+}

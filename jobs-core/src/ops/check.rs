@@ -1,0 +1,234 @@
+//! Reads what is queued as this build's workers would.
+
+use super::Ops;
+use super::graves::signature;
+use crate::codec::Envelope;
+use crate::flow::fetch_inputs;
+use crate::registry::Registry;
+use crate::shelf::Need;
+use crate::store::{LISTED_JOBS, Listing, Mark};
+use crate::text::{Printable, suggest};
+use crate::{JobId, JobInfo, Result, State};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashSet};
+
+/// Past this many kinds of problem, further ones are only counted.
+const MOST_PROBLEMS: usize = 1000;
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub queue: String,
+    /// Unless the payload is damaged.
+    pub job: Option<String>,
+    pub problem: String,
+    pub cure: String,
+    /// Whether they are dead already, and so would fail only if they were retried.
+    pub dead: bool,
+    pub count: u64,
+    /// One of them: a job's id, or a schedule's name.
+    pub example: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Checked {
+    /// Jobs and schedules.
+    pub checked: u64,
+    /// Of those, how many `migrate` has read.
+    pub migrated: u64,
+    /// How many this build would strand.
+    pub stranded: u64,
+    pub problems: Vec<Problem>,
+}
+
+/// What is wrong, and its cure.
+type Flaw = (String, String);
+
+struct Checker<'a> {
+    ops: &'a Ops,
+    registry: Registry,
+    queues: &'a [String],
+    ignored: &'a [String],
+    checked: Checked,
+    problems: BTreeMap<(bool, String, Option<String>, String), Problem>,
+}
+
+impl Checker<'_> {
+    async fn flaw(&mut self, queue: &str, bytes: &[u8], has_inputs: bool) -> Result<Option<Flaw>> {
+        let envelope = match Envelope::parse(bytes) {
+            Ok(envelope) => envelope,
+            Err(error) => {
+                return Ok(Some((format!("its payload is damaged: {error}"), "Delete it.".into())));
+            }
+        };
+        let name = envelope.name;
+        let Some(job) = self.registry.declared(name).filter(|_| self.registry.find(name).is_some())
+        else {
+            let known = self.registry.handlers.iter().map(|handler| handler.spec.name);
+            let renamed = Some(suggest(name, known)).filter(|hint| hint.starts_with("did"));
+            let problem = format!(
+                "this build has no handler of that name{}",
+                renamed.map(|it| format!("; {it}")).unwrap_or_default()
+            );
+            let cure = format!(
+                "If it was renamed, add `aliases = [{name:?}]`. If another service runs it, check with `--ignore {}`.",
+                Printable(name)
+            );
+            return Ok(Some((problem, cure)));
+        };
+        if self.queues.is_empty()
+            && !self.registry.handlers.iter().any(|it| it.spec.queues().any(|own| own == queue))
+        {
+            let cure = format!(
+                "Add `also_queues = [{queue:?}]`, or if workers are told to serve it, check with `--queue {queue}`."
+            );
+            return Ok(Some(("no job of this build names that queue".into(), cure)));
+        }
+        match envelope.need(job.spec) {
+            Ok(Some(Need::Version(_, version))) => {
+                let problem = format!(
+                    "it is of version {version}, and this build has version {}",
+                    job.spec.version
+                );
+                return Ok(Some((
+                    problem,
+                    "Let a worker of the newer build finish them first.".into(),
+                )));
+            }
+            Ok(Some(Need::Argument(.., argument))) => {
+                let cure = format!(
+                    "If it was renamed, add `#[arg(alias = {argument:?})]`. If it was removed, add `retired = [{argument:?}]`."
+                );
+                return Ok(Some((
+                    format!("this build does not know its argument `{}`", Printable(argument)),
+                    cure,
+                )));
+            }
+            Err(error) => {
+                return Ok(Some((format!("its payload is damaged: {error}"), "Delete it.".into())));
+            }
+            Ok(_) => {}
+        }
+        let inputs =
+            if has_inputs { fetch_inputs(self.ops.store(), &envelope.extras).await? } else { None };
+        let Envelope { mut arguments, extras, .. } = envelope;
+        self.checked.migrated += u64::from(job.spec.upgrades(extras.version.unwrap_or(1)));
+        let read = arguments
+            .add(&extras, inputs.as_deref().unwrap_or_default())
+            .and_then(|()| arguments.read_with(job.read));
+        Ok(match read.err().map(|error| (error.to_string(), error.missing)) {
+            None => None,
+            // It is the result of a job that has yet to end.
+            Some((_, Some(missing))) if extras.inputs.contains_key(&missing) => None,
+            Some((problem, _)) if job.spec.upgrades(extras.version.unwrap_or(1)) => {
+                Some((problem, "Mend its `migrate` function.".into()))
+            }
+            Some((problem, Some(_))) => Some((
+                problem,
+                "Make it an `Option`, or add `#[arg(default)]` or `#[arg(alias = …)]`.".into(),
+            )),
+            Some((problem, None)) => {
+                Some((problem, "Keep the old type, or raise `version` and add `migrate`.".into()))
+            }
+        })
+    }
+
+    async fn check(
+        &mut self,
+        queue: &str,
+        bytes: &[u8],
+        info: Option<&JobInfo>,
+        example: impl FnOnce() -> String,
+    ) -> Result {
+        let job = Envelope::name(bytes).ok().map(String::from);
+        if job.as_ref().is_some_and(|name| self.ignored.contains(name)) {
+            return Ok(());
+        }
+        self.checked.checked += 1;
+        let Some((problem, cure)) =
+            self.flaw(queue, bytes, info.is_some_and(|it| !it.blocked)).await?
+        else {
+            return Ok(());
+        };
+        let dead = info.is_some_and(|it| it.state == State::Dead);
+        self.checked.stranded += u64::from(!dead);
+        // A message can quote a value.
+        let kind = (
+            dead,
+            queue.to_owned(),
+            job.clone(),
+            signature(problem.split('"').next().unwrap_or_default()),
+        );
+        if self.problems.len() < MOST_PROBLEMS || self.problems.contains_key(&kind) {
+            let first = || Problem {
+                queue: queue.into(),
+                job,
+                problem,
+                cure,
+                dead,
+                count: 0,
+                example: example(),
+            };
+            self.problems.entry(kind).or_insert_with(first).count += 1;
+        }
+        Ok(())
+    }
+}
+
+impl Ops {
+    /// Checks every unfinished or dead job and every schedule of `queues`, or of all queues, unless its
+    /// name is among the `ignored`. `report` hears how many have been.
+    pub async fn check(
+        &self,
+        queues: &[String],
+        ignored: &[String],
+        mut report: impl FnMut(u64),
+    ) -> Result<Checked> {
+        let registry = Registry::linked()?;
+        registry.expect_handlers()?;
+        let mut checker = Checker {
+            ops: self,
+            registry,
+            queues,
+            ignored,
+            checked: Checked::default(),
+            problems: BTreeMap::new(),
+        };
+        for partition in self.partitions(None).await? {
+            let queue = partition.queue();
+            if !(queues.is_empty() || queues.iter().any(|wanted| wanted == queue)) {
+                continue;
+            }
+            let (mut next, mut seen) = (Some(Mark::default()), HashSet::new());
+            while let Some(from) = next {
+                let page = self
+                    .store()
+                    .list(
+                        &partition,
+                        &Listing { state: None, from, limit: LISTED_JOBS / 2, whole: true },
+                    )
+                    .await?;
+                for (uid, job) in page.items.into_iter().filter(|(uid, _)| seen.insert(*uid)) {
+                    checker
+                        .check(queue, &job.envelope, Some(&job), || {
+                            JobId::new(partition.clone(), uid).to_string()
+                        })
+                        .await?;
+                }
+                next = page.next;
+                report(checker.checked.checked);
+            }
+            for (name, entry, _) in self.entries(&partition, usize::MAX).await? {
+                let example = || {
+                    format!(
+                        "schedule `{}`",
+                        Printable(name.rsplit('\n').next().unwrap_or_default())
+                    )
+                };
+                if let Some(job) = entry.job {
+                    checker.check(queue, &job.envelope, None, example).await?;
+                }
+            }
+        }
+        Ok(Checked { problems: checker.problems.into_values().collect(), ..checker.checked })
+    }
+}

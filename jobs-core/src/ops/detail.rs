@@ -1,0 +1,103 @@
+//! All that is known of one job.
+
+use super::{JobRow, Moment, Ops, Why};
+use crate::codec::{Envelope, json};
+use crate::handle::no_record;
+use crate::steps::{Kind, name_of};
+use crate::{FlowId, JobId, Result};
+use serde::Serialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+#[derive(Debug, Serialize)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub row: JobRow,
+    /// Why it is not running, or where it is.
+    pub why: Vec<Why>,
+    pub version: u32,
+    pub headers: BTreeMap<String, String>,
+    pub flow: Option<FlowId>,
+    pub crashes: u32,
+    /// The last ten, the oldest first.
+    pub errors: Vec<Attempt>,
+    pub result: Option<Value>,
+    pub steps: Vec<Step>,
+    pub steps_not_shown: usize,
+    pub logs: Vec<LogLine>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub at: Moment,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub name: String,
+    pub kind: &'static str,
+    /// Unless it is too long to show.
+    pub value: Option<Value>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LogLine {
+    pub at: Moment,
+    pub level: String,
+    pub message: String,
+}
+
+fn step(entry: &str, bytes: &[u8]) -> Option<Step> {
+    let value = json(bytes);
+    let moment = || value.as_ref()?.as_u64().map(|moment| Moment(moment).absolute().into());
+    let (kind, value) = match Kind::of(entry)? {
+        Kind::Step => ("step", value),
+        Kind::Cursor => ("cursor", value),
+        Kind::Alarm => ("sleep until", moment()),
+        Kind::Deadline => ("signal awaited until", moment()),
+        Kind::Signal if bytes.is_empty() => ("signal missed", Some(Value::Null)),
+        Kind::Signal => ("signal", value),
+        Kind::Added if value == Some(usize::MAX.into()) => ("added to batch", Some("all".into())),
+        Kind::Added => ("added to batch", value),
+    };
+    Some(Step { name: name_of(entry).into(), kind, value })
+}
+
+fn log_line(line: &str) -> Option<LogLine> {
+    let [at, level, message] = Vec::from_iter(line.splitn(3, ' ')).try_into().ok()?;
+    Some(LogLine { at: Moment(at.parse().ok()?), level: level.into(), message: message.into() })
+}
+
+impl Ops {
+    pub async fn job(&self, id: JobId) -> Result<JobDetail> {
+        let unknown = || no_record().prefixed(format_args!("cannot show job {id}"));
+        let info = self.store().get(&id.partition, id.uid).await?.ok_or_else(unknown)?;
+        let extras =
+            Envelope::parse(&info.envelope).map(|envelope| envelope.extras).unwrap_or_default();
+        let (count, entries) = self.store().steps(&id.partition, id.uid).await?;
+        let attempt = |it: &crate::Failure| Attempt {
+            attempt: it.attempt,
+            at: Moment(it.at),
+            message: it.message.clone(),
+        };
+        Ok(JobDetail {
+            why: self.why(&id, &info, extras.flow.as_ref()).await?,
+            row: self.row(id, &info, true),
+            version: extras.version.unwrap_or(1),
+            headers: extras.headers,
+            flow: extras.flow,
+            crashes: info.crashes,
+            errors: info.errors.iter().map(attempt).collect(),
+            result: info.result.as_deref().and_then(json),
+            steps: entries.iter().filter_map(|(entry, value)| step(entry, value)).collect(),
+            steps_not_shown: count.saturating_sub(entries.len()),
+            logs: String::from_utf8_lossy(&info.logs)
+                .split('\n')
+                .skip(1)
+                .filter_map(log_line)
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Flows, and their graphs.
+
+use super::{Moment, Ops};
+use crate::store::{Graph, GraphNode, LISTED_JOBS};
+use crate::{Error, ErrorKind, FlowId, FlowStatus, JobId, Result, State};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use std::{cmp::Reverse, ops::Range};
+
+/// Of a large flow, this many nodes are shown from its start, and as many from its end.
+const SHOWN: u32 = LISTED_JOBS as u32 / 4;
+
+#[derive(Debug, Serialize)]
+pub struct FlowRow {
+    pub id: FlowId,
+    pub is_batch: bool,
+    /// The names of its first and its last job.
+    pub title: String,
+    pub enqueued_at: Moment,
+    #[serde(flatten)]
+    pub status: FlowStatus,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FlowNode {
+    pub number: u32,
+    pub id: JobId,
+    pub name: Option<String>,
+    pub state: State,
+    /// The numbers of those that it comes after, among the nodes that are shown.
+    pub after: Vec<u32>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FlowDetail {
+    #[serde(flatten)]
+    pub row: FlowRow,
+    pub nodes: Vec<FlowNode>,
+    /// How many more it has had. A batch forgets the members that succeed.
+    pub not_shown: u32,
+}
+
+fn row(id: FlowId, graph: &Graph) -> FlowRow {
+    let mut names: Vec<_> = [graph.nodes.first(), graph.nodes.last()]
+        .into_iter()
+        .filter_map(|node| node?.name.as_deref())
+        .collect();
+    names.dedup();
+    let title = if names.is_empty() { "batch".into() } else { names.join(" → ") };
+    FlowRow {
+        is_batch: graph.is_batch,
+        title,
+        enqueued_at: Moment(id.key().uid.made()),
+        status: graph.status,
+        id,
+    }
+}
+
+impl Ops {
+    pub(super) async fn graph(&self, flow: &FlowId, nodes: &[Range<u32>]) -> Result<Option<Graph>> {
+        Ok(self.store().graph(&flow.key().partition, flow.key().uid, nodes).await?)
+    }
+
+    /// With this many nodes from each end.
+    async fn ends(&self, flow: &FlowId, count: u32) -> Result<Option<Graph>> {
+        let Some(Graph { size, .. }) = self.graph(flow, &[]).await? else { return Ok(None) };
+        self.graph(flow, &[0..count, size.saturating_sub(count).max(count)..size.max(count)]).await
+    }
+
+    /// The newest `most`, or the newest that are older than `before`.
+    pub async fn flows(
+        &self,
+        queue: Option<&str>,
+        before: Option<&FlowId>,
+        most: usize,
+    ) -> Result<Vec<FlowRow>> {
+        let (homes, before) = (self.partitions(queue).await?, before.map(|flow| flow.key().uid));
+        let each =
+            try_join_all(homes.iter().map(|home| self.store().flows(home, before, most))).await?;
+        let ids = homes
+            .iter()
+            .zip(each)
+            .flat_map(|(home, ids)| ids.into_iter().map(|id| FlowId::new(home.clone(), id)));
+        let mut ids = Vec::from_iter(ids);
+        ids.sort_by_key(|id| Reverse(id.key().uid));
+        ids.truncate(most);
+        let graphs = try_join_all(ids.iter().map(|id| self.ends(id, 1))).await?;
+        Ok(ids.into_iter().zip(graphs).filter_map(|(id, graph)| Some(row(id, &graph?))).collect())
+    }
+
+    pub async fn flow(&self, id: FlowId) -> Result<FlowDetail> {
+        let unknown =
+            || Error::new(ErrorKind::NotFound, format!("there is no record of flow {id}"));
+        let graph = self.ends(&id, SHOWN).await?.ok_or_else(unknown)?;
+        let node =
+            async |GraphNode { number, to, id, name, is_callback, state, .. }: &GraphNode| {
+                let members =
+                    graph.nodes.iter().filter(|member| *is_callback && !member.is_callback);
+                let before = graph.edges.iter().filter(|edge| edge.1 == *number).map(|edge| edge.0);
+                // The home knows only that it has let the job go.
+                let job = match state {
+                    State::Running => self.store().get(to, *id).await?,
+                    _ => None,
+                };
+                Result::<_>::Ok(FlowNode {
+                    number: *number,
+                    id: JobId::new(to.clone(), *id),
+                    name: name.clone().or_else(|| Some(job.as_ref()?.name()?.into())),
+                    state: job.map_or(*state, |job| job.state),
+                    after: before.chain(members.map(|member| member.number)).collect(),
+                })
+            };
+        let nodes = try_join_all(Vec::from_iter(graph.nodes.iter().map(node))).await?;
+        Ok(FlowDetail { not_shown: graph.size - nodes.len() as u32, nodes, row: row(id, &graph) })
+    }
+}

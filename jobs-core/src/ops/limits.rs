@@ -1,0 +1,109 @@
+//! Keys, and how near they are to their limits.
+
+use super::{Moment, Ops, gather, mentions};
+use crate::store::{KeyInfo, LISTED_JOBS, Partition};
+use crate::{JobId, Rate, Result};
+use futures_util::future::try_join_all;
+use serde::{Serialize, Serializer};
+use std::cmp::Reverse;
+
+#[derive(Debug, Serialize)]
+pub struct KeyRow {
+    pub queue: String,
+    /// The job's name, unless it has a `group`.
+    pub group: String,
+    pub key: Option<String>,
+    pub concurrency: Option<u32>,
+    #[serde(serialize_with = "as_text")]
+    pub rate: Option<Rate>,
+    pub ordered: bool,
+    pub fair: bool,
+    /// Whether an operator has set some of those.
+    pub overridden: bool,
+    pub waiting: u64,
+    pub ready: u64,
+    pub running: u64,
+    /// Within the rate's window.
+    pub started: u64,
+    pub next_start_at: Option<Moment>,
+    pub held_until: Option<Moment>,
+    /// The job that an ordered key belongs to.
+    pub head: Option<JobId>,
+}
+
+fn as_text<S: Serializer>(rate: &Option<Rate>, out: S) -> Result<S::Ok, S::Error> {
+    rate.map(|rate| rate.to_string()).serialize(out)
+}
+
+impl KeyRow {
+    pub(super) fn new(partition: &Partition, key: KeyInfo) -> Self {
+        let (group, value) = key
+            .name
+            .split_once('\n')
+            .map_or((&*key.name, None), |(group, value)| (group, Some(value)));
+        Self {
+            queue: partition.queue().into(),
+            group: group.into(),
+            key: value.map(String::from),
+            concurrency: key.concurrency,
+            rate: key.rate,
+            ordered: key.ordered,
+            fair: key.fair,
+            overridden: key.overridden,
+            waiting: key.waiting,
+            ready: key.ready,
+            running: key.running,
+            started: key.started,
+            next_start_at: key.next_start.map(Moment),
+            held_until: key.hold.map(Moment),
+            head: key.head.map(|uid| JobId::new(partition.clone(), uid)),
+        }
+    }
+
+    /// Such as `2 at once, 10/1s`.
+    pub fn limits_in_words(&self) -> String {
+        let words = [
+            self.concurrency.map(|most| format!("{most} at once")),
+            self.rate.map(|rate| rate.to_string()),
+            self.ordered.then(|| "ordered".into()),
+            self.fair.then(|| "fair".into()),
+            self.overridden.then(|| "overridden".into()),
+            self.held_until.map(|end| format!("a hold that ends {}", end.relative())),
+        ];
+        Vec::from_iter(words.into_iter().flatten()).join(", ")
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Keys {
+    /// Those with the most jobs waiting first.
+    pub keys: Vec<KeyRow>,
+    pub searched: u64,
+    /// Whether those were all.
+    pub complete: bool,
+}
+
+impl Ops {
+    /// Reads about `most` keys, and keeps those whose group or value has `text`.
+    pub async fn keys(&self, queue: Option<&str>, text: &str, most: usize) -> Result<Keys> {
+        let partitions = self.partitions(queue).await?;
+        let pages = most.div_ceil(LISTED_JOBS * partitions.len().max(1)).max(2);
+        let reads = partitions
+            .iter()
+            .map(|it| gather(pages, move |from| async move { self.store().keys(it, &from).await }));
+        let mut all = Keys { keys: Vec::new(), searched: 0, complete: true };
+        for (partition, (mut keys, complete)) in partitions.iter().zip(try_join_all(reads).await?) {
+            keys.sort_by(|a, b| a.name.cmp(&b.name));
+            keys.dedup_by(|a, b| a.name == b.name);
+            (all.searched, all.complete) =
+                (all.searched + keys.len() as u64, all.complete && complete);
+            all.keys.extend(
+                keys.into_iter()
+                    .filter(|key| mentions(&key.name, text))
+                    .map(|key| KeyRow::new(partition, key)),
+            );
+        }
+        all.keys.sort_by_key(|key| Reverse((key.waiting, key.running)));
+        Ok(all)
+    }
+}

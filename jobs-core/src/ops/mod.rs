@@ -1,0 +1,133 @@
+//! What the command line and the dashboard show and do, all through [`Admin`](crate::store::admin::Admin).
+//! What they print as JSON is these types. Not covered by the compatibility promise as Rust.
+
+#![allow(missing_docs)]
+
+mod act;
+mod calls;
+mod check;
+mod detail;
+mod doctor;
+mod flows;
+mod graves;
+mod history;
+mod limits;
+mod moment;
+mod row;
+mod schedules;
+mod search;
+mod why;
+mod workers;
+
+pub use act::{Outcome, Verb};
+pub use calls::Calls;
+pub use check::{Checked, Problem};
+pub use detail::{Attempt, JobDetail, LogLine, Step};
+pub use doctor::{Finding, Level};
+pub use flows::{FlowDetail, FlowNode, FlowRow};
+pub use graves::{DeadGroup, DeadGroups};
+pub use history::{Period, Point};
+pub use limits::{KeyRow, Keys};
+pub use moment::{Moment, brief};
+pub use row::JobRow;
+pub use schedules::ScheduleRow;
+pub use search::{Filter, Found, Place};
+pub use why::Why;
+pub use workers::WorkerRow;
+
+use crate::registry::Declaration;
+use crate::store::{Backend, Mark, Paged, Partition, StoreResult};
+use crate::text::{Printable, suggest};
+use crate::{Client, Error, ErrorKind, QueueStats, Result};
+use futures_util::future::try_join_all;
+use std::{collections::HashMap, sync::Arc};
+
+/// An operator's view of one store.
+#[derive(Clone)]
+pub struct Ops {
+    client: Client,
+    /// By the names of the jobs that are linked. A payload says what was redacted when it was enqueued.
+    redacted: Arc<HashMap<&'static str, &'static [&'static str]>>,
+}
+
+impl Ops {
+    pub fn new(client: Client) -> Self {
+        let specs = inventory::iter::<Declaration>().map(|declaration| declaration.spec);
+        let redacted = specs.flat_map(|spec| spec.names().map(|name| (name, spec.redacted)));
+        Self { client, redacted: Arc::new(redacted.collect()) }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Fails if the queue has never been used.
+    pub async fn expect_queue(&self, queue: &str) -> Result {
+        self.partitions(Some(queue)).await.map(drop)
+    }
+
+    fn store(&self) -> &dyn Backend {
+        &**self.client.store()
+    }
+
+    /// Those of one queue, or of all.
+    async fn partitions(&self, queue: Option<&str>) -> Result<Vec<Partition>> {
+        let mut all = self.store().partitions().await?;
+        let Some(queue) = queue else { return Ok(all) };
+        let own: Vec<_> = all.extract_if(.., |partition| partition.queue() == queue).collect();
+        if own.is_empty() {
+            all.dedup_by(|a, b| a.queue() == b.queue());
+            let hint = suggest(queue, all.iter().map(Partition::queue));
+            let message = format!("no queue named `{}` has been used; {hint}", Printable(queue));
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        Ok(own)
+    }
+
+    async fn counted(&self, queue: Option<&str>) -> Result<Vec<(Partition, QueueStats)>> {
+        let count =
+            async |partition| self.store().stats(&partition).await.map(|stats| (partition, stats));
+        Ok(try_join_all(self.partitions(queue).await?.into_iter().map(count)).await?)
+    }
+}
+
+/// Reads pages until there are no more, or there have been `most`. Also returns whether that was all.
+async fn gather<T, F: Future<Output = StoreResult<Paged<T>>>>(
+    most: usize,
+    read: impl Fn(Mark) -> F,
+) -> Result<(Vec<T>, bool)> {
+    let (mut items, mut next) = (Vec::new(), Some(Mark::default()));
+    for _ in 0..most {
+        let Some(from) = next else { break };
+        let page = read(from).await?;
+        items.extend(page.items);
+        next = page.next;
+    }
+    Ok((items, next.is_none()))
+}
+
+/// Whether `text` has `part`, in any letter case.
+fn mentions(text: &str, part: &str) -> bool {
+    text.to_lowercase().contains(&part.to_lowercase())
+}
+
+/// Such as `1 job` or `2 jobs`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// With a comma between thousands.
+pub fn grouped(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
+}
+
+impl QueueStats {
+    /// Whether it has jobs that are due or will be, and no worker.
+    #[doc(hidden)]
+    pub fn is_unserved(&self) -> bool {
+        self.workers == 0 && self.ready + self.scheduled + self.waiting + self.running > 0
+    }
+}

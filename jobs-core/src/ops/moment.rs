@@ -1,0 +1,68 @@
+//! Times, for people and for JSON.
+
+use crate::store::{Millis, system_time};
+use serde::{Serialize, Serializer};
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+/// Displays and serialises as RFC 3339, in UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub Millis);
+
+impl Moment {
+    /// The last moment that has a year of four digits.
+    const LAST: Millis = 253_402_300_799_999;
+
+    fn time(self) -> SystemTime {
+        system_time(self.0.min(Self::LAST))
+    }
+
+    /// Such as `3m 20s ago` or `in 2h`, by this host's clock.
+    pub fn relative(self) -> String {
+        match self.time().elapsed() {
+            Ok(past) if past.as_secs() == 0 => "just now".into(),
+            Ok(past) => format!("{} ago", brief(Duration::from_secs(past.as_secs()))),
+            Err(ahead) => {
+                format!("in {}", brief(Duration::from_secs(ahead.duration().as_secs() + 1)))
+            }
+        }
+    }
+
+    /// The date and the time, to the second.
+    pub fn absolute(self) -> String {
+        humantime::format_rfc3339_seconds(self.time()).to_string()
+    }
+
+    /// Both of those.
+    pub fn in_words(self) -> String {
+        format!("{} ({})", self.absolute(), self.relative())
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_millis(self.time()).fmt(f)
+    }
+}
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+/// In its two largest units, such as `2h 5m`.
+pub fn brief(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (large, small) = match seconds {
+        0 => return format!("{}ms", duration.as_millis()),
+        1..60 => return format!("{seconds}s"),
+        60..3600 => ((seconds / 60, 'm'), (seconds % 60, 's')),
+        3600..86_400 => ((seconds / 3600, 'h'), (seconds / 60 % 60, 'm')),
+        _ => ((seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h')),
+    };
+    match small {
+        (0, _) => format!("{}{}", large.0, large.1),
+        _ => format!("{}{} {}{}", large.0, large.1, small.0, small.1),
+    }
+}

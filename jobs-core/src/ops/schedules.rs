@@ -1,0 +1,69 @@
+//! The schedules that are stored.
+
+use super::{Moment, Ops, gather};
+use crate::Result;
+use crate::schedule::{Entry, NEVER};
+use crate::store::{Millis, Partition, SCHEDULES_PAGE};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+#[derive(Debug, Serialize)]
+pub struct ScheduleRow {
+    pub queue: String,
+    pub job: String,
+    /// For one that was made at run time.
+    pub name: Option<String>,
+    pub schedule: String,
+    pub args: Option<Map<String, Value>>,
+    pub next_at: Option<Moment>,
+}
+
+impl ScheduleRow {
+    pub fn args_in_brief(&self) -> String {
+        self.args.as_ref().map(super::row::in_brief).unwrap_or_default()
+    }
+}
+
+impl Ops {
+    /// Each with its stored name and its due time.
+    pub(super) async fn entries(
+        &self,
+        partition: &Partition,
+        most: usize,
+    ) -> Result<Vec<(String, Entry, Millis)>> {
+        let read = |from| async move { self.store().timetable(partition, &from).await };
+        let (entries, _) = gather(most.div_ceil(SCHEDULES_PAGE), read).await?;
+        Ok(entries
+            .into_iter()
+            .filter_map(|(name, entry, due)| Some((name, Entry::decode(&entry).ok()?, due)))
+            .collect())
+    }
+
+    /// The `most` that are due soonest.
+    pub async fn schedules(&self, queue: Option<&str>, most: usize) -> Result<Vec<ScheduleRow>> {
+        let mut partitions = self.partitions(queue).await?;
+        partitions.retain(|partition| partition.shard() == 0);
+        let mut rows = Vec::new();
+        for (partition, entries) in partitions
+            .iter()
+            .zip(try_join_all(partitions.iter().map(|it| self.entries(it, most))).await?)
+        {
+            rows.extend(entries.into_iter().map(|(name, entry, due)| {
+                let (job, name) =
+                    name.split_once('\n').map_or((&*name, None), |(job, name)| (job, Some(name)));
+                ScheduleRow {
+                    queue: partition.queue().into(),
+                    job: job.into(),
+                    name: name.map(String::from),
+                    schedule: entry.schedule.in_words(),
+                    args: entry.job.and_then(|job| self.arguments(&job.envelope)),
+                    next_at: (due < NEVER).then_some(Moment(due)),
+                }
+            }));
+        }
+        rows.sort_by_key(|row| row.next_at.unwrap_or(Moment(NEVER)));
+        rows.truncate(most);
+        Ok(rows)
+    }
+}

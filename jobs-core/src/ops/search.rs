@@ -1,0 +1,165 @@
+//! Finds jobs, a page at a time. There are no indexes, so a filter reads what it passes over.
+
+use super::graves::signature;
+use super::{JobRow, Ops, mentions};
+use crate::store::{LISTED_BYTES, LISTED_JOBS, Listing, Mark, Partition};
+use crate::{Error, ErrorKind, JobId, JobInfo, QueueStats, Result, State};
+use serde::{Serialize, Serializer};
+use std::{collections::HashSet, fmt, str::FromStr};
+
+/// The most requests for one page.
+const REQUESTS: usize = 12;
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub queue: Option<String>,
+    /// With none, every job that is unfinished or dead is read from the bodies, even one that is in no list.
+    pub states: Vec<State>,
+    /// The job's whole name, in any letter case.
+    pub name: Option<String>,
+    /// A part of its last error.
+    pub error: Option<String>,
+    /// Its last error, as in [`DeadGroup::error`](super::DeadGroup::error).
+    pub like: Option<String>,
+    /// A part of its id, name, arguments or last error.
+    pub text: Option<String>,
+}
+
+impl Filter {
+    fn is_selective(&self) -> bool {
+        [&self.name, &self.error, &self.like, &self.text].into_iter().any(Option::is_some)
+    }
+
+    fn admits(&self, job: &JobInfo) -> bool {
+        let error = job.errors.last().map_or("", |failure| &failure.message);
+        self.name.as_ref().is_none_or(|name| {
+            job.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
+        }) && self.error.as_ref().is_none_or(|part| !error.is_empty() && mentions(error, part))
+            && self.like.as_ref().is_none_or(|like| signature(error) == *like)
+    }
+
+    /// A redacted value must not be found either.
+    fn finds(&self, row: &JobRow) -> bool {
+        let Some(text) = &self.text else { return true };
+        let mut fields = row.name.iter().chain(&row.error);
+        fields.any(|field| mentions(field, text))
+            || mentions(&row.args_in_brief(), text)
+            || mentions(&row.id.to_string(), text)
+    }
+}
+
+/// Where a search goes on. Its text is safe in a URL.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    /// The index in [`Filter::states`], and the partition.
+    stop: (usize, Partition),
+    mark: Mark,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Mark { source, at, after }, (state, partition)) = (&self.mark, &self.stop);
+        write!(f, "{state}~{partition}~{source}~{at}~{}", hex::encode(after))
+    }
+}
+
+impl FromStr for Place {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let [state, partition, source, at, after] =
+                Vec::from_iter(text.split('~')).try_into().ok()?;
+            let mark = Mark {
+                source: source.parse().ok()?,
+                at: at.parse().ok()?,
+                after: hex::decode(after).ok()?,
+            };
+            Some(Self { stop: (state.parse().ok()?, partition.parse().ok()?), mark })
+        };
+        parse().ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "`from` is not the `next` of an earlier page")
+        })
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Found {
+    pub jobs: Vec<JobRow>,
+    /// How many jobs were read to find them.
+    pub searched: u64,
+    pub next: Option<Place>,
+}
+
+/// At most how many of its jobs are in this state.
+pub(super) fn at_most(stats: &QueueStats, state: Option<State>) -> u64 {
+    match state {
+        Some(State::Ready) => stats.ready,
+        Some(State::Scheduled) => stats.scheduled,
+        Some(State::Waiting) => stats.waiting,
+        Some(State::Running) => stats.running,
+        Some(State::Dead) => stats.dead,
+        Some(State::Succeeded | State::Cancelled) => stats.finished,
+        Some(State::Unknown) => 0,
+        None => u64::MAX,
+    }
+}
+
+impl Ops {
+    /// Finds about `wanted` jobs, or fewer if that would take long. They come by state, then by queue.
+    pub async fn search(
+        &self,
+        filter: &Filter,
+        from: Option<Place>,
+        wanted: usize,
+    ) -> Result<Found> {
+        let partitions = self.counted(filter.queue.as_deref()).await?;
+        let states =
+            filter.states.iter().copied().map(Some).chain(filter.states.is_empty().then_some(None));
+        let (mut found, mut seen, mut requests) = (Found::default(), HashSet::new(), 0);
+        for (index, state) in states.enumerate() {
+            for (partition, _) in partitions.iter().filter(|(_, stats)| at_most(stats, state) > 0) {
+                let stop = (index, partition.clone());
+                let mut next = match &from {
+                    Some(from) if stop < from.stop => continue,
+                    Some(from) if stop == from.stop => Some(from.mark.clone()),
+                    _ => Some(Mark::default()),
+                };
+                while let Some(mark) = next {
+                    if found.jobs.len() >= wanted || requests == REQUESTS {
+                        return Ok(Found { next: Some(Place { stop, mark }), ..found });
+                    }
+                    // Succeeded and cancelled jobs are kept together, so to ask for one is to filter too.
+                    let passes_over = filter.is_selective() || found.searched < requests as u64;
+                    let limit = if passes_over { LISTED_JOBS } else { wanted - found.jobs.len() };
+                    let page = self
+                        .store()
+                        .list(partition, &Listing { state, from: mark, limit, whole: false })
+                        .await?;
+                    (next, found.searched) = (page.next, found.searched + page.items.len() as u64);
+                    // The last page of a partition is free, or many small queues would never fill a page.
+                    requests += usize::from(next.is_some() || page.items.len() > LISTED_JOBS / 4);
+                    let jobs = page
+                        .items
+                        .into_iter()
+                        .filter(|(uid, job)| filter.admits(job) && seen.insert(*uid));
+                    let rows = jobs.map(|(uid, job)| {
+                        self.row(
+                            JobId::new(partition.clone(), uid),
+                            &job,
+                            job.envelope.len() < LISTED_BYTES,
+                        )
+                    });
+                    found.jobs.extend(rows.filter(|row| filter.finds(row)));
+                }
+            }
+        }
+        Ok(found)
+    }
+}

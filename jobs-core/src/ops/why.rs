@@ -1,0 +1,239 @@
+//! Why a job is not running.
+
+use super::{KeyRow, Moment, Ops, brief, counted, gather};
+use crate::store::{LISTED_JOBS, Listing, Reason};
+use crate::text::Printable;
+use crate::worker::About;
+use crate::{FlowId, JobId, JobInfo, Result, State};
+use serde::Serialize;
+
+/// The most jobs that one reason names.
+const NAMED: usize = 5;
+
+/// The most pages that are read to find them.
+const PAGES: usize = 8;
+
+#[derive(Debug, Serialize)]
+pub struct Why {
+    /// A word for programs: `due`, `signal`, `paused`, `unserved`, `unknown_name`, `build`, `hold`, `order`,
+    /// `concurrency`, `rate`, `turn`, `dependency`, `backlog`, `running`, `cancelled` or `dead`.
+    pub kind: &'static str,
+    pub text: String,
+    /// Those that it waits for.
+    pub jobs: Vec<JobId>,
+}
+
+fn why(kind: &'static str, text: impl Into<String>) -> Why {
+    Why { kind, text: text.into(), jobs: Vec::new() }
+}
+
+fn worker(about: &About) -> String {
+    format!("{}, pid {}", Printable(&about.host), about.pid)
+}
+
+fn ending(job: &JobInfo) -> Option<Why> {
+    let text = match (job.state, job.reason) {
+        (State::Succeeded, _) => return None,
+        (State::Dead, _) if job.failures == 0 => {
+            return Some(why("dead", "It is dead until it is retried."));
+        }
+        (State::Dead, _) => {
+            let attempts = counted(job.failures.into(), "failed attempt");
+            return Some(why("dead", format!("It is dead after {attempts}, until it is retried.")));
+        }
+        (_, Some(Reason::Expired)) => "It expired before it could start.",
+        (_, Some(Reason::Dependency)) => {
+            "A job before it in its flow failed. Retrying that one resumes this."
+        }
+        (_, Some(Reason::Flow)) => "Its flow was cancelled.",
+        _ => "It was cancelled.",
+    };
+    Some(Why { jobs: job.failed_dependency().into_iter().collect(), ..why("cancelled", text) })
+}
+
+fn delay(job: &JobInfo, due: Moment) -> Why {
+    let due = due.in_words();
+    match job.waiting_for().filter(|_| !job.awaits.is_empty()) {
+        Some(signal) => why("signal", format!("It waits for {signal}, until {due}.")),
+        None if job.failures > 0 => {
+            why("due", format!("Attempt {} is due at {due}.", job.failures + 1))
+        }
+        None => why("due", format!("It is due at {due}.")),
+    }
+}
+
+impl Ops {
+    /// Every reason that holds, its own before those of its queue.
+    pub(super) async fn why(
+        &self,
+        id: &JobId,
+        job: &JobInfo,
+        flow: Option<&FlowId>,
+    ) -> Result<Vec<Why>> {
+        if job.ended.is_some() {
+            return Ok(ending(job).into_iter().collect());
+        }
+        let (queue, leases) = (id.queue(), self.leases(&id.partition).await?);
+        let mut reasons = Vec::new();
+        match (job.due, &job.key, flow.zip(job.node)) {
+            _ if job.state == State::Running => match leases
+                .iter()
+                .find(|(lease, _)| Some(lease.run) == job.holder)
+            {
+                Some((lease, about)) if lease.is_valid => {
+                    return Ok(vec![why(
+                        "running",
+                        format!("It is running on {}.", worker(about)),
+                    )]);
+                }
+                holder => {
+                    let on = holder
+                        .map(|(_, about)| format!(", on {},", worker(about)))
+                        .unwrap_or_default();
+                    reasons.push(why(
+                        "running",
+                        format!("Its worker{on} has gone silent. Another will recover the job."),
+                    ));
+                }
+            },
+            (Some(due), ..) => reasons.push(delay(job, Moment(due))),
+            (.., Some((flow, node))) if job.blocked => {
+                reasons.push(self.dependencies(flow, node).await?)
+            }
+            _ if job.shelf.is_some() => reasons.extend(
+                job.waiting_for().map(|need| why("build", format!("It waits for {need}."))),
+            ),
+            (_, Some(key), _) if job.state == State::Waiting => {
+                reasons.extend(self.limits(id, key).await?)
+            }
+            _ => {}
+        }
+
+        let stats = self.store().stats(&id.partition).await?;
+        if stats.paused {
+            reasons.push(why("paused", format!("Queue `{queue}` is paused.")));
+        }
+        let alive = || leases.iter().filter(|(lease, _)| lease.is_valid);
+        let knows =
+            |name: &&str| alive().any(|(_, about)| about.jobs.iter().any(|job| job == name));
+        if alive().count() == 0 {
+            reasons.push(why("unserved", format!("No live worker serves queue `{queue}`.")));
+        } else if let Some(name) = job.name().filter(|name| !knows(name)) {
+            reasons.push(why(
+                "unknown_name",
+                format!("No live worker of queue `{queue}` knows the job `{}`.", Printable(name)),
+            ));
+        } else if reasons.is_empty() {
+            let slots: usize = alive().map(|(_, about)| about.concurrency).sum();
+            let (ready, oldest) =
+                (counted(stats.ready, "ready job"), brief(stats.oldest_ready.unwrap_or_default()));
+            let (workers, slots) =
+                (counted(stats.workers, "worker"), counted(slots as u64, "slot"));
+            let text = format!(
+                "It waits for a free worker. Its queue has {ready}, the oldest for {oldest}, and {workers} with {slots}."
+            );
+            reasons.push(why("backlog", text));
+        }
+        Ok(reasons)
+    }
+
+    async fn limits(&self, id: &JobId, name: &str) -> Result<Vec<Why>> {
+        let key = KeyRow::new(&id.partition, self.store().key(&id.partition, name).await?);
+        let subject = match &key.key {
+            Some(value) => format!("Key `{}` of `{}`", Printable(value), Printable(&key.group)),
+            None => format!("`{}`", Printable(&key.group)),
+        };
+        let mut reasons = Vec::from_iter(
+            key.held_until
+                .map(|end| why("hold", format!("{subject} is on hold until {}.", end.in_words()))),
+        );
+        if let Some(head) = key.head {
+            let state = self.client.job(head.clone()).status().await?;
+            let text = format!("{subject} runs in order, and an earlier job is {state}.");
+            reasons.push(Why { jobs: vec![head], ..why("order", text) });
+        } else if let Some(most) =
+            key.concurrency.filter(|most| key.running + key.ready >= u64::from(*most))
+        {
+            let text = format!(
+                "{subject} allows {most} at once, and has {} running and {} ready.",
+                key.running, key.ready
+            );
+            reasons.push(Why { jobs: self.holders(id, name).await?, ..why("concurrency", text) });
+        }
+        if let Some((rate, next)) = key.rate.zip(key.next_start_at) {
+            reasons.push(why(
+                "rate",
+                format!(
+                    "{subject} has used up its rate of {rate}. It allows another start at {}.",
+                    next.in_words()
+                ),
+            ));
+        }
+        if reasons.is_empty() {
+            reasons.push(why(
+                "turn",
+                format!(
+                    "{subject} has {} ready, and {} waiting for their turn.",
+                    counted(key.ready, "job"),
+                    key.waiting
+                ),
+            ));
+        }
+        Ok(reasons)
+    }
+
+    /// Some running jobs of a key.
+    async fn holders(&self, id: &JobId, key: &str) -> Result<Vec<JobId>> {
+        let (running, _) = gather(PAGES, |from| async {
+            self.store()
+                .list(
+                    &id.partition,
+                    &Listing {
+                        state: Some(State::Running),
+                        from,
+                        limit: LISTED_JOBS,
+                        whole: false,
+                    },
+                )
+                .await
+        })
+        .await?;
+        let holders =
+            running.into_iter().filter(|(_, job)| job.key.as_deref() == Some(key)).take(NAMED);
+        Ok(holders.map(|(uid, _)| JobId::new(id.partition.clone(), uid)).collect())
+    }
+
+    /// Edges are stored by where they start, so the nodes before this one are searched, the nearest first.
+    async fn dependencies(&self, flow: &FlowId, node: u32) -> Result<Why> {
+        let (mut jobs, mut open, mut end) = (Vec::new(), 0, node);
+        for _ in 0..PAGES {
+            let start = end.saturating_sub(LISTED_JOBS as u32 - 1);
+            let Some(graph) = self.graph(flow, &[start..end, node..node + 1]).await? else { break };
+            let Some(own) = graph.nodes.last().filter(|last| last.number == node) else { break };
+            open = if own.is_callback { graph.status.unfinished() } else { own.open.max(0) as u64 };
+            let is_before = |other: &&crate::store::GraphNode| {
+                matches!(other.state, State::Running | State::Waiting)
+                    && (graph.edges.contains(&(other.number, node))
+                        || (own.is_callback && !other.is_callback))
+            };
+            jobs.extend(
+                graph
+                    .nodes
+                    .iter()
+                    .filter(is_before)
+                    .map(|other| JobId::new(other.to.clone(), other.id)),
+            );
+            end = start;
+            if end == 0 || jobs.len() >= NAMED.min(open as usize) {
+                break;
+            }
+        }
+        jobs.truncate(NAMED);
+        let text = match open {
+            0 => "The jobs before it have ended, and word of that is on its way from its flow."
+                .into(),
+            _ => format!("It waits for {} before it in its flow.", counted(open, "job")),
+        };
+        Ok(Why { jobs, ..why("dependency", text) })
+    }
+}

@@ -1,0 +1,65 @@
+//! The workers that hold leases.
+
+use super::{Moment, Ops, gather};
+use crate::Result;
+use crate::store::{LeaseInfo, Partition};
+use crate::worker::About;
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Serialize)]
+pub struct WorkerRow {
+    pub id: String,
+    pub host: String,
+    pub pid: u32,
+    pub started_at: Moment,
+    pub concurrency: usize,
+    /// With those that it has claimed ahead.
+    pub running: u64,
+    /// If not, it has been silent for longer than its lease, and another will recover its jobs.
+    pub alive: bool,
+    pub queues: BTreeSet<String>,
+    /// Those that it can run.
+    pub jobs: Vec<String>,
+}
+
+impl Ops {
+    pub(super) async fn leases(&self, partition: &Partition) -> Result<Vec<(LeaseInfo, About)>> {
+        let (mut leases, _) =
+            gather(usize::MAX, |from| async move { self.store().workers(partition, &from).await })
+                .await?;
+        leases.sort_by_key(|lease| lease.run);
+        leases.dedup_by_key(|lease| lease.run);
+        Ok(leases
+            .into_iter()
+            .filter_map(|lease| About::decode(&lease.about).map(|about| (lease, about)))
+            .collect())
+    }
+
+    /// The longest running first.
+    pub async fn workers(&self, queue: Option<&str>) -> Result<Vec<WorkerRow>> {
+        let (partitions, mut workers) = (self.partitions(queue).await?, BTreeMap::new());
+        for (partition, leases) in
+            partitions.iter().zip(try_join_all(partitions.iter().map(|it| self.leases(it))).await?)
+        {
+            for (lease, About { id, host, pid, started, concurrency, jobs }) in leases {
+                let worker = workers.entry(id).or_insert_with(|| WorkerRow {
+                    id: id.to_string(),
+                    host,
+                    pid,
+                    started_at: Moment(started),
+                    concurrency,
+                    running: 0,
+                    alive: false,
+                    queues: BTreeSet::new(),
+                    jobs,
+                });
+                worker.queues.insert(partition.queue().into());
+                worker.running += lease.jobs;
+                worker.alive |= lease.is_valid;
+            }
+        }
+        Ok(workers.into_values().collect())
+    }
+}

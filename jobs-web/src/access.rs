@@ -1,0 +1,90 @@
+//! Who may use the dashboard.
+
+use axum::http::{header::AUTHORIZATION, request::Parts};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::future::BoxFuture;
+use std::{fmt, future::ready, sync::Arc};
+use subtle::ConstantTimeEq;
+
+/// What a request may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Permission {
+    /// Nothing.
+    Deny,
+    /// See every page, with the jobs' arguments, results and errors.
+    Read,
+    /// Also retry, cancel, delete, pause and resume.
+    Write,
+}
+
+type Decide = dyn Fn(&Parts) -> BoxFuture<'static, Permission> + Send + Sync;
+
+/// The policy of a [`dashboard`](crate::dashboard). There is no default.
+#[derive(Clone)]
+pub struct Access {
+    pub(crate) decide: Arc<Decide>,
+    /// Whether a browser that is denied should ask for a password.
+    pub(crate) has_password: bool,
+}
+
+impl Access {
+    /// For whoever reaches the router, as when your own middleware or network guards it.
+    pub fn everyone(permission: Permission) -> Self {
+        Self::decide(move |_| ready(permission))
+    }
+
+    /// For whoever gives this password by HTTP Basic authentication, under any user name. Serve it over
+    /// TLS. An empty password lets nobody in.
+    pub fn password(password: impl Into<String>, permission: Permission) -> Self {
+        let password = password.into();
+        let decide = move |request: &Parts| {
+            let is_right =
+                |given: Vec<u8>| !given.is_empty() && bool::from(given.ct_eq(password.as_bytes()));
+            ready(if given_password(request).is_some_and(is_right) {
+                permission
+            } else {
+                Permission::Deny
+            })
+        };
+        Self { has_password: true, ..Self::decide(decide) }
+    }
+
+    /// Asks `decide` about each request. It sees the headers, and the extensions that your middleware set.
+    ///
+    /// ```
+    /// use jobs::{Access, Permission};
+    ///
+    /// #[derive(Clone)]
+    /// struct User { is_admin: bool }
+    ///
+    /// let access = Access::decide(|request| {
+    ///     std::future::ready(match request.extensions.get::<User>() {
+    ///         Some(user) if user.is_admin => Permission::Write,
+    ///         Some(_) => Permission::Read,
+    ///         None => Permission::Deny,
+    ///     })
+    /// });
+    /// ```
+    pub fn decide<F>(decide: impl Fn(&Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Permission> + Send + 'static,
+    {
+        Self { decide: Arc::new(move |request| Box::pin(decide(request))), has_password: false }
+    }
+}
+
+fn given_password(request: &Parts) -> Option<Vec<u8>> {
+    let (scheme, encoded) = request.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = BASE64_STANDARD
+        .decode(encoded.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! Changes, and the notices that say how they went.
+
+use crate::App;
+use crate::pages::{self, Problem};
+use crate::params::{Params, invalid};
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{Form, Json, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use jobs_core::internal::Printable;
+use jobs_core::ops::{Filter, Ops, Outcome, Verb, counted, grouped};
+use jobs_core::{Error, ErrorKind, JobId, Result};
+use parking_lot::Mutex;
+use serde::Serialize;
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout};
+
+/// How long a request waits for its change. One that takes longer goes on, and shows as a notice.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// How long a notice stays after its change has ended.
+const LINGER: Duration = Duration::from_secs(8);
+
+/// The most changes that are under way at once.
+const MOST_CHANGES: usize = 8;
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Notice {
+    pub(crate) message: String,
+    #[serde(flatten)]
+    pub(crate) outcome: Outcome,
+    /// How many jobs were selected, once that is known.
+    pub(crate) total: Option<usize>,
+    pub(crate) failed: bool,
+    #[serde(skip)]
+    pub(crate) ended: Option<Instant>,
+}
+
+/// Everyone who has the dashboard open sees them.
+#[derive(Default)]
+pub(crate) struct Notices(Mutex<Vec<Arc<Mutex<Notice>>>>);
+
+impl Notices {
+    pub(crate) fn current(&self) -> Vec<Notice> {
+        let mut all = self.0.lock();
+        all.retain(|notice| notice.lock().ended.is_none_or(|ended| ended.elapsed() < LINGER));
+        all.iter().map(|notice| notice.lock().clone()).collect()
+    }
+
+    fn open(&self) -> Result<Arc<Mutex<Notice>>> {
+        let mut all = self.0.lock();
+        if all.iter().filter(|notice| notice.lock().ended.is_none()).count() >= MOST_CHANGES {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("{MOST_CHANGES} changes are under way: wait for one to end"),
+            ));
+        }
+        // Of those that have ended, the latest two stay beside the new one.
+        let mut surplus =
+            all.iter().filter(|notice| notice.lock().ended.is_some()).count().saturating_sub(2);
+        all.retain(|notice| {
+            let goes = surplus > 0 && notice.lock().ended.is_some();
+            surplus -= usize::from(goes);
+            !goes
+        });
+        Ok(all.push_mut(Arc::default()).clone())
+    }
+}
+
+enum Change {
+    Pause(String, bool),
+    One(Verb, JobId),
+    Many(Verb, Filter),
+}
+
+impl Change {
+    fn read(params: &Params) -> Result<Self> {
+        let queue = || params.queue.clone().ok_or_else(|| invalid("`queue` is missing"));
+        let verb = match &*params.verb.as_deref().unwrap_or_default().to_lowercase() {
+            "pause" => return Ok(Self::Pause(queue()?, true)),
+            "resume" => return Ok(Self::Pause(queue()?, false)),
+            "retry" => Verb::Retry,
+            "cancel" => Verb::Cancel,
+            "delete" => Verb::Delete,
+            _ => return Err(invalid("`verb` must be retry, cancel, delete, pause or resume")),
+        };
+        match params.state()? {
+            _ if params.id.is_some() => Ok(Self::One(verb, params.id()?)),
+            None => Err(invalid("give the `id` of one job, or the `state` of many")),
+            Some(state) if verb.states().contains(&state) => {
+                Ok(Self::Many(verb, params.filter(&[state])))
+            }
+            Some(state) => Err(invalid(format!("cannot {} jobs that are {state}", verb.present()))),
+        }
+    }
+
+    /// Returns what was done, in words.
+    async fn make(self, ops: &Ops, notice: &Mutex<Notice>) -> Result<String> {
+        match self {
+            Self::Pause(name, pauses) => {
+                ops.expect_queue(&name).await?;
+                let queue = ops.client().queue(&name)?;
+                if pauses {
+                    queue.pause().await?
+                } else {
+                    queue.resume().await?
+                }
+                Ok(format!("{} queue `{name}`", if pauses { "paused" } else { "resumed" }))
+            }
+            Self::One(verb, id) => {
+                ops.act(verb, id.clone()).await?;
+                notice.lock().outcome.done = 1;
+                Ok(format!("{} job {id}", verb.past()))
+            }
+            Self::Many(verb, filter) => {
+                let finding = |count| {
+                    notice.lock().message =
+                        format!("found {} to {}…", counted(count as u64, "job"), verb.present())
+                };
+                let jobs = ops.select(&filter, finding).await?;
+                let total = *notice.lock().total.insert(jobs.len());
+                let report = |outcome: &Outcome| {
+                    let mut notice = notice.lock();
+                    notice.message = format!(
+                        "{} {} of {}…",
+                        verb.past(),
+                        grouped(outcome.done),
+                        counted(total as u64, "job")
+                    );
+                    notice.outcome.clone_from(outcome);
+                };
+                Ok(ops.act_all(verb, jobs, report).await?.in_words(verb))
+            }
+        }
+    }
+}
+
+/// The inner error is that of a change that was begun. It goes on if the browser goes away.
+async fn change(app: Arc<App>, params: &Params) -> Result<Result<Notice>> {
+    let (change, notice) = (Change::read(params)?, app.notices.open()?);
+    let shared = notice.clone();
+    shared.lock().message = "working…".into();
+    let task = tokio::spawn(async move {
+        let made = change.make(&app.ops, &shared).await;
+        let message = made.as_ref().map_or_else(ToString::to_string, Clone::clone);
+        tracing::info!("dashboard: {}", Printable(&message));
+        let mut notice = shared.lock();
+        (notice.message, notice.failed, notice.ended) =
+            (message, made.is_err(), Some(Instant::now()));
+        made
+    });
+    Ok(match timeout(PATIENCE, task).await {
+        Ok(Ok(Err(error))) => Err(error),
+        _ => Ok(notice.lock().clone()),
+    })
+}
+
+pub(crate) async fn from_form(State(app): State<Arc<App>>, Form(params): Form<Params>) -> Response {
+    // Only ever one of these pages.
+    let is_page = |back: &&str| {
+        let page = back.split('?').next().unwrap_or_default();
+        pages::NAMES.contains(&page) && back.bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    match change(app, &params).await {
+        Ok(_) => Redirect::to(params.back.as_deref().filter(is_page).unwrap_or("overview"))
+            .into_response(),
+        Err(error) => (Problem::status(&error), format!("{}\n", Printable(&error.to_string())))
+            .into_response(),
+    }
+}
+
+pub(crate) async fn from_json(
+    State(app): State<Arc<App>>,
+    params: Result<Json<Params>, JsonRejection>,
+) -> Result<Response, Problem> {
+    let notice =
+        change(app, &params.map_err(|rejection| invalid(rejection.body_text()))?.0).await??;
+    Ok((if notice.ended.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(notice))
+        .into_response())
+}
+
+pub(crate) async fn notices(State(app): State<Arc<App>>) -> Json<serde_json::Value> {
+    Json(serde_json::json!({ "notices": app.notices.current() }))
+}

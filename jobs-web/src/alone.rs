@@ -1,0 +1,40 @@
+//! The dashboard as a server of its own.
+
+use crate::{Access, Permission, guard, guarded, monitor, routes};
+use axum::extract::Request;
+use axum::http::{StatusCode, uri::Authority};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::{Router, routing::get};
+use jobs_core::{Client, Result};
+use std::net::IpAddr;
+
+/// Without a password it must be bound to loopback.
+pub fn alone(client: Client, password: Option<String>, permission: Permission) -> Result<Router> {
+    let pages = routes(client.clone()).merge(monitor::metrics(client.clone())?);
+    let pages = match password {
+        Some(password) => guarded(pages, Access::password(password, permission)),
+        None => guarded(pages, Access::everyone(permission)).layer(middleware::from_fn(only_local)),
+    };
+    let ready = move || async move {
+        monitor::verdict(client.store().partitions().await.map(drop).map_err(Into::into))
+    };
+    Ok(pages
+        .route("/health/live", get(async || monitor::verdict(Ok(()))))
+        .route("/health/ready", get(ready)))
+}
+
+/// Any site can point a name of its own at 127.0.0.1, and a browser would then let it read these pages.
+async fn only_local(request: Request, next: Next) -> Response {
+    let (parts, body) = request.into_parts();
+    let is_local = |host: Authority| {
+        let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        host.host().eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.is_loopback())
+    };
+    if guard::host(&parts).and_then(|host| host.parse().ok()).is_some_and(is_local) {
+        return next.run(Request::from_parts(parts, body)).await;
+    }
+    let why = "Without a password, the dashboard answers only as localhost: set JOBS_DASHBOARD_PASSWORD.\n";
+    (StatusCode::FORBIDDEN, why).into_response()
+}

@@ -1,0 +1,98 @@
+//! Charts, as SVG that stretches to its box.
+
+use jobs_core::ops::{Moment, grouped};
+use maud::{Markup, html};
+
+const WIDTH: f64 = 600.0;
+const HEIGHT: f64 = 100.0;
+
+pub(crate) struct Chart<'a> {
+    pub(crate) title: &'a str,
+    /// Its colour, as a class.
+    pub(crate) tone: &'a str,
+    /// The headline, and what that is.
+    pub(crate) figure: (String, &'a str),
+    pub(crate) points: Vec<(Moment, f64)>,
+    pub(crate) unit: fn(f64) -> String,
+    pub(crate) has_bars: bool,
+    /// How long ago it starts.
+    pub(crate) period: &'a str,
+}
+
+/// To about three digits.
+pub(crate) fn number(value: f64) -> String {
+    let decimals = match value {
+        100.0.. => return grouped(value.round() as u64),
+        1.0.. => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
+}
+
+/// The round number at the top of the scale.
+fn ceiling(values: impl Iterator<Item = f64>) -> f64 {
+    let most = Some(values.fold(0.0, f64::max)).filter(|most| *most > 0.0).unwrap_or(1.0);
+    let power = 10_f64.powf(most.log10().floor());
+    [1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0]
+        .map(|step| step * power)
+        .into_iter()
+        .find(|top| *top >= most)
+        .unwrap_or(most)
+}
+
+/// The area under the values, and their line.
+fn curve(values: &[f64], top: f64) -> Markup {
+    let step = WIDTH / values.len().max(1) as f64;
+    let y = |value: f64| HEIGHT - HEIGHT * value / top;
+    let middles = values
+        .iter()
+        .zip(0..)
+        .map(|(value, n)| format!("L{:.1} {:.1}", step * (f64::from(n) + 0.5), y(*value)));
+    let [first, last] =
+        [values.first(), values.last()].map(|value| y(value.copied().unwrap_or(0.0)));
+    let line = format!("M0 {first:.1}{}L{WIDTH} {last:.1}", String::from_iter(middles));
+    html! { path.area d={ (line) "V" (HEIGHT) "H0Z" } {} path.line d=(line) {} }
+}
+
+pub(crate) fn sparkline(values: &[f64]) -> Markup {
+    html! {
+        svg.spark.succeeded viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" aria-hidden="true" {
+            (curve(values, ceiling(values.iter().copied())))
+        }
+    }
+}
+
+impl Chart<'_> {
+    pub(crate) fn draw(&self) -> Markup {
+        let values = Vec::from_iter(self.points.iter().map(|point| point.1));
+        // Bars count, so half of their scale is a whole number too.
+        let top = ceiling(values.iter().copied());
+        let top = if self.has_bars { (top / 2.0).ceil() * 2.0 } else { top };
+        let step = WIDTH / values.len().max(1) as f64;
+        let peak = (self.unit)(values.iter().copied().fold(0.0, f64::max));
+        html! {
+            figure class={ "card chart " (self.tone) } {
+                figcaption { h2 { (self.title) } p { b { (self.figure.0) } " " (self.figure.1) } }
+                div.plot {
+                    div.scale aria-hidden="true" { @for part in [1.0, 0.5, 0.0] { span { ((self.unit)(top * part)) } } }
+                    svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
+                        aria-label={ (self.title) " over the last " (self.period) ", at most " (peak) } {
+                        path.grid d={ "M0 0H" (WIDTH) "M0 " (HEIGHT / 2.0) "H" (WIDTH) "M0 " (HEIGHT) "H" (WIDTH) } {}
+                        @if !self.has_bars { (curve(&values, top)) }
+                        @for (n, (at, value)) in (0..).zip(&self.points) {
+                            @let (x, height) = (step * f64::from(n), HEIGHT * value / top);
+                            @if self.has_bars {
+                                rect.bar x=(format!("{:.1}", x + step * 0.15)) y=(format!("{:.1}", HEIGHT - height))
+                                    width=(format!("{:.1}", step * 0.7)) height=(format!("{height:.1}")) {}
+                            }
+                            rect.probe x=(format!("{x:.1}")) y="0" width=(format!("{step:.1}")) height=(HEIGHT) {
+                                title { ((self.unit)(*value)) " at " (at.absolute()) }
+                            }
+                        }
+                    }
+                    div.span aria-hidden="true" { span { (self.period) " ago" } span { "now" } }
+                }
+            }
+        }
+    }
+}

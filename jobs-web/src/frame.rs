@@ -1,0 +1,84 @@
+//! What surrounds every page.
+
+use crate::actions::Notice;
+use crate::params::Params;
+use crate::widgets::{prose, text};
+use maud::{DOCTYPE, Markup, html};
+
+const SECTIONS: [(&str, &str); 8] = [
+    ("overview", "Overview"),
+    ("queues", "Queues"),
+    ("jobs", "Jobs"),
+    ("dead", "Dead"),
+    ("flows", "Flows"),
+    ("workers", "Workers"),
+    ("schedules", "Schedules"),
+    ("limits", "Limits"),
+];
+
+/// One request for a page.
+pub(crate) struct View {
+    pub(crate) page: &'static str,
+    pub(crate) params: Params,
+    pub(crate) may_change: bool,
+}
+
+impl View {
+    /// A link to this page, with other parameters.
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Params)) -> String {
+        let mut params = Params { from: None, ..self.params.clone() };
+        change(&mut params);
+        params.link(self.page)
+    }
+}
+
+pub(crate) fn frame(
+    view: &View,
+    title: &str,
+    store: &str,
+    notices: &[Notice],
+    body: &Markup,
+) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (text(title)) " · jobs" }
+                link rel="icon" href="icon.svg";
+                link rel="stylesheet" href="app.css";
+                script src="app.js" {}
+            }
+            body {
+                a.skip href="#main" { "Skip to the page" }
+                header.top {
+                    a.brand href="overview" { img src="icon.svg" alt="" width="22" height="22"; "typed-jobs" }
+                    nav aria-label="Sections" {
+                        @for (page, label) in SECTIONS {
+                            @let is_current = page.trim_end_matches('s') == view.page.trim_end_matches('s');
+                            a href=(page) aria-current=[is_current.then_some("page")] { (label) }
+                        }
+                    }
+                    div.tools {
+                        @if !view.may_change { span.badge { "read-only" } }
+                        button #live type="button" hidden { "Live" }
+                        button #theme type="button" aria-label="Switch between the light and the dark theme" hidden { "◐" }
+                    }
+                }
+                main #main tabindex="-1" { (body) }
+                div #notices role="status" {
+                    @for notice in notices {
+                        div.notice.failed[notice.failed] {
+                            p { (prose(&notice.message)) }
+                            @if let (Some(total), None) = (notice.total, notice.ended) {
+                                progress max=(total) value=(notice.outcome.handled()) {}
+                            }
+                        }
+                    }
+                }
+                footer { (text(store)) " · " a href=(view.params.link(&format!("api/{}", view.page))) { "This page as JSON" } }
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The dashboard and the monitoring endpoints of typed-jobs. Applications turn on the `dashboard`
+//! feature of `typed-jobs` instead of depending on this.
+
+mod access;
+mod actions;
+mod alone;
+mod chart;
+mod frame;
+mod graph;
+mod guard;
+mod monitor;
+mod pages;
+mod params;
+mod widgets;
+
+pub use access::{Access, Permission};
+pub use monitor::monitor;
+
+/// What the command line uses. Not covered by the compatibility promise.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::alone::alone;
+    pub use axum::serve;
+}
+
+use axum::extract::OriginalUri;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::Redirect;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use jobs_core::{Client, ops::Ops};
+use std::sync::Arc;
+
+/// What the handlers share.
+struct App {
+    ops: Ops,
+    notices: actions::Notices,
+}
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/app.css", "text/css; charset=utf-8", include_str!("../assets/app.css")),
+    ("/app.js", "text/javascript; charset=utf-8", include_str!("../assets/app.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
+];
+
+/// The dashboard and its JSON API, as a router to mount under any prefix.
+///
+/// ```
+/// use jobs::{Access, Permission};
+///
+/// fn app(client: jobs::Client, password: String) -> axum::Router {
+///     let access = Access::password(password, Permission::Write);
+///     axum::Router::new().nest_service("/admin/jobs", jobs::dashboard(client, access))
+/// }
+/// ```
+pub fn dashboard(client: Client, access: Access) -> Router {
+    guarded(routes(client), access)
+}
+
+/// Every page is at one level, and every link is relative. So nothing needs to know the prefix, even
+/// behind a proxy that strips it.
+fn routes(client: Client) -> Router {
+    let front = async |OriginalUri(uri)| {
+        let prefix = uri.path().rsplit('/').next().unwrap_or_default();
+        Redirect::temporary(&format!(
+            "./{prefix}{}overview",
+            if prefix.is_empty() { "" } else { "/" }
+        ))
+    };
+    let router = pages::routes()
+        .route("/", get(front))
+        .route("/act", post(actions::from_form))
+        .route("/api/act", post(actions::from_json))
+        .route("/api/notices", get(actions::notices));
+    let router = ASSETS.into_iter().fold(router, |router, (path, kind, text)| {
+        router.route(path, get(([(CONTENT_TYPE, kind)], text)))
+    });
+    router.with_state(Arc::new(App { ops: Ops::new(client), notices: actions::Notices::default() }))
+}
+
+fn guarded(router: Router, access: Access) -> Router {
+    router.layer(middleware::from_fn_with_state(access, guard::guard))
+}

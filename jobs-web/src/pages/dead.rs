@@ -1,0 +1,67 @@
+//! Dead jobs, grouped by their errors.
+
+use super::Page;
+use crate::frame::View;
+use crate::params::Params;
+use crate::widgets::{count, empty, job_link, queue_link, table, text, time};
+use jobs_core::ops::{DeadGroup, DeadGroups, Ops, counted, grouped};
+use jobs_core::{Result, State};
+use maud::{Markup, html};
+
+/// How many of the newest dead jobs are grouped.
+const SEARCHED: usize = 2000;
+
+const GROUPS: usize = 100;
+
+impl Page for DeadGroups {
+    const NAME: &'static str = "dead";
+
+    async fn load(ops: &Ops, params: &Params) -> Result<Self> {
+        ops.dead_groups(params.queue.as_deref(), SEARCHED).await
+    }
+
+    fn render(&self, view: &View) -> Markup {
+        let all =
+            Params { queue: view.params.queue.clone(), ..Params::default() }.in_state(State::Dead);
+        let tools = html! {
+            @if self.dead > 0 { (view.button("Retry everything", "retry", &all, Some(&format!("Retry {}?", counted(self.dead, "dead job"))))) }
+        };
+        let rows = html! { @for group in self.groups.iter().take(GROUPS) { (row(view, group, self.searched < self.dead)) } };
+        html! {
+            (view.heading("Dead jobs", &tools))
+            div.card {
+                @if self.groups.is_empty() { (empty("No job is dead.")) } @else { (table(&["Job", "Error", "Queue", "Jobs#", "Latest", ""], &rows)) }
+            }
+            p.more {
+                @if self.searched < self.dead || self.groups.len() > GROUPS {
+                    span { "These are the largest groups among the newest " (grouped(self.searched)) " of " (grouped(self.dead)) "." }
+                }
+                @if self.dead > 0 { a href=(all.link("jobs")) { "Every dead job →" } }
+            }
+        }
+    }
+}
+
+fn row(view: &View, group: &DeadGroup, has_older: bool) -> Markup {
+    let alike = Params {
+        name: group.name.clone(),
+        like: Some(group.error.clone()),
+        ..Params::of_queue(&group.queue)
+    }
+    .in_state(State::Dead);
+    let jobs =
+        counted(group.count, "job") + if has_older { ", and all older ones like them" } else { "" };
+    html! {
+        tr data-key=(alike.link("jobs")) {
+            th scope="row" { a href=(alike.link("jobs")) { (text(group.name.as_deref().unwrap_or("damaged payload"))) } }
+            td.wide { a.error href=(job_link(&group.newest)) { (text(&group.error)) } }
+            td data-label="queue" { (queue_link(&group.queue)) }
+            td.number data-label="jobs" { (count(group.count, &alike.link("jobs"))) }
+            td data-label="latest" { (time(group.last_at)) }
+            td { div.actions {
+                (view.button("Retry all", "retry", &alike, Some(&format!("Retry {jobs}?"))))
+                (view.button("Delete all", "delete", &alike, Some(&format!("Delete {jobs}? They cannot be brought back."))))
+            } }
+        }
+    }
+}

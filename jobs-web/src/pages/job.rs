@@ -1,0 +1,123 @@
+//! One job.
+
+use super::{Page, jobs::verbs};
+use crate::frame::View;
+use crate::params::Params;
+use crate::widgets::{
+    badge, block, empty, job_link, json, progress, prose, queue_link, short, table, text, time,
+};
+use jobs_core::Result;
+use jobs_core::internal::Printable;
+use jobs_core::ops::{JobDetail, Ops, Verb};
+use maud::{Markup, html};
+
+impl Page for JobDetail {
+    const NAME: &'static str = "job";
+
+    async fn load(ops: &Ops, params: &Params) -> Result<Self> {
+        ops.job(params.id()?).await
+    }
+
+    fn title(&self) -> String {
+        self.row.name.clone().unwrap_or_else(|| "Damaged payload".into())
+    }
+
+    fn render(&self, view: &View) -> Markup {
+        let (job, own) = (&self.row, Params::of_id(&self.row.id));
+        let list = Params::of_queue(&job.queue).in_state(job.state).link("jobs");
+        html! {
+            div.heading {
+                h1 { (text(&self.title())) }
+                (badge(job.state))
+                div.actions {
+                    @for (verb, label) in verbs(job.state) {
+                        @if verb == Verb::Delete {
+                            @let gone = Params { back: Some(list.clone()), ..own.clone() };
+                            (view.button(label, verb.present(), &gone, Some("Delete this job and its record for good?")))
+                        } @else {
+                            (view.button(label, verb.present(), &own, None))
+                        }
+                    }
+                }
+            }
+            p.id { code { (job.id) } }
+            div.alerts #why {
+                @for why in &self.why {
+                    div class={ "alert " (job.state) } { span {
+                        (prose(&why.text))
+                        @for id in &why.jobs { " " a.chip href=(job_link(id)) { "job " b { (short(id)) } } }
+                    } }
+                }
+            }
+            div.split { div { (panels(self)) } (facts(self)) }
+        }
+    }
+}
+
+fn panels(job: &JobDetail) -> Markup {
+    html! {
+        section.card #arguments {
+            h2 { "Arguments" }
+            @match &job.row.args {
+                Some(args) if args.is_empty() => (empty("It takes none.")),
+                Some(args) => (json(args)),
+                None => (empty("They cannot be decoded.")),
+            }
+        }
+        @if let Some(result) = &job.result { section.card #result { h2 { "Result" } (json(result)) } }
+        @if !job.errors.is_empty() {
+            section.card #attempts {
+                h2 { "Failed attempts" }
+                @for failure in job.errors.iter().rev() {
+                    div.attempt { h3 { "Attempt " (failure.attempt) " " (time(failure.at)) } (block(&failure.message)) }
+                }
+            }
+        }
+        @if !job.steps.is_empty() {
+            section.card #steps {
+                h2 { "Saved steps" }
+                (table(&["Name", "Kind", "Value"], &html! {
+                    @for step in &job.steps { tr {
+                        th scope="row" { (text(&step.name)) }
+                        td { (step.kind) }
+                        td.wide { code.clip { (step.value.as_ref().map_or("too long to show".into(), |value| text(&value.to_string()))) } }
+                    } }
+                }))
+                @if job.steps_not_shown > 0 { (empty(&format!("And {} more.", job.steps_not_shown))) }
+            }
+        }
+        @if !job.logs.is_empty() {
+            section.card #logs {
+                h2 { "Logs" }
+                ol.logs tabindex="0" {
+                    @for line in &job.logs {
+                        li {
+                            time datetime=(line.at) title=(line.at) { (line.at.to_string().get(11..23).unwrap_or_default()) }
+                            b data-level=(line.level) { (text(&line.level)) }
+                            span { (Printable(&line.message).to_string()) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn facts(job: &JobDetail) -> Markup {
+    let row = &job.row;
+    html! {
+        dl.card.facts {
+            dt { "Queue" } dd { (queue_link(&row.queue)) }
+            dt { "Priority" } dd { (format!("{:?}", row.priority).to_lowercase()) }
+            dt { "First due" } dd { (time(row.scheduled_for)) }
+            @if row.due_at != row.scheduled_for { dt { "Due" } dd { (time(row.due_at)) } }
+            @if let Some(ended) = row.ended_at { dt { "Ended" } dd { (time(ended)) } }
+            dt { "Failures" } dd { (row.failures) }
+            @if job.crashes > 0 { dt { "Crashes" } dd { (job.crashes) " in a row" } }
+            @if let Some(done) = row.progress { dt { "Progress" } dd { (progress(done)) } }
+            @if job.version > 1 { dt { "Version" } dd { (job.version) } }
+            @if let Some(flow) = &job.flow { dt { "Flow" } dd { a href=(Params::of_id(flow).link("flow")) { "See its graph" } } }
+            @for (name, value) in &job.headers { dt { code { (text(name)) } } dd { code { (text(value)) } } }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Jobs by state, and their search.
+
+use super::{Page, queues};
+use crate::frame::View;
+use crate::params::Params;
+use crate::widgets::{empty, hidden, job_link, progress, queue_link, short, table, text, time};
+use jobs_core::ops::{Found, JobRow, Ops, Verb, counted, grouped};
+use jobs_core::{JobId, QueueStats, Result, State};
+use maud::{Markup, html};
+use serde::Serialize;
+
+const PAGE: usize = 50;
+
+#[derive(Serialize)]
+pub(super) struct Jobs {
+    state: State,
+    #[serde(flatten)]
+    found: Found,
+    #[serde(skip)]
+    queues: Vec<QueueStats>,
+}
+
+fn depth(queues: &[QueueStats], params: &Params, state: State) -> Option<u64> {
+    let chosen =
+        queues.iter().filter(|stats| params.queue.as_ref().is_none_or(|name| *name == stats.name));
+    chosen.map(|stats| queues::depth(stats, state)).sum()
+}
+
+impl Page for Jobs {
+    const NAME: &'static str = "jobs";
+
+    async fn load(ops: &Ops, params: &Params) -> Result<Self> {
+        let queues = ops.client().stats().await?;
+        // An id is found at once, whatever its state.
+        if let Some(id) = params.q.as_deref().and_then(|text| text.parse::<JobId>().ok()) {
+            let row = ops.job(id).await?.row;
+            return Ok(Self {
+                state: row.state,
+                found: Found { jobs: vec![row], searched: 1, next: None },
+                queues,
+            });
+        }
+        let is_busy = |state: &State| depth(&queues, params, *state) > Some(0);
+        let state =
+            params.state()?.or(State::ALL.into_iter().find(is_busy)).unwrap_or(State::Ready);
+        let from = params.from.as_deref().map(str::parse).transpose()?;
+        Ok(Self { state, found: ops.search(&params.filter(&[state]), from, PAGE).await?, queues })
+    }
+
+    fn render(&self, view: &View) -> Markup {
+        let (params, Found { jobs, searched, next }) =
+            (view.params.clone().in_state(self.state), &self.found);
+        let is_narrowed =
+            [&params.q, &params.name, &params.error, &params.like].into_iter().any(Option::is_some);
+        let subject = match depth(&self.queues, &params, self.state) {
+            Some(count) if !is_narrowed => counted(count, &format!("{} job", self.state)),
+            _ if is_narrowed => format!("all {} jobs that match, on every page", self.state),
+            _ => format!("all {} jobs", self.state),
+        };
+        let place =
+            params.queue.as_ref().map_or("in every queue".into(), |queue| format!("in `{queue}`"));
+        let bulk = html! {
+            @for (verb, label) in verbs(self.state).filter(|_| !jobs.is_empty()) {
+                (view.button(&format!("{label} all"), verb.present(), &params, Some(&format!("{label} {subject}, {place}?"))))
+            }
+        };
+        let when = match self.state {
+            State::Dead | State::Succeeded | State::Cancelled => "Ended",
+            _ => "Due",
+        };
+        html! {
+            (view.heading("Jobs", &bulk))
+            nav.tabs aria-label="States" {
+                @for state in State::ALL {
+                    a.(state) href=(params.clone().in_state(state).link("jobs")) aria-current=[(state == self.state).then_some("page")] {
+                        (state) @if let Some(count) = depth(&self.queues, &params, state) { span { (grouped(count)) } }
+                    }
+                }
+            }
+            (self.search(&params))
+            div.card {
+                @match (jobs.is_empty(), is_narrowed) {
+                    (false, _) => (table(&["Job", "Arguments", "Queue", "Failures#", when, ""], &html! { @for job in jobs { (row(view, job)) } })),
+                    (true, false) if next.is_none() => (empty(&format!("No {}jobs are {}.", if view.params.from.is_some() { "more " } else { "" }, self.state))),
+                    (true, _) => (empty(&format!("Nothing matches among {}.", counted(*searched, "job")))),
+                }
+            }
+            p.more {
+                @if view.params.from.is_some() { a href=(params.link("jobs")) { "← First page" } }
+                @if let Some(next) = next {
+                    a rel="next" href=(Params { from: Some(next.to_string()), ..params.clone() }.link("jobs")) {
+                        @if jobs.len() < PAGE { "Search further →" } @else { "Next page →" }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Jobs {
+    fn search(&self, params: &Params) -> Markup {
+        let without = |change: fn(&mut Params)| {
+            let mut params = params.clone();
+            change(&mut params);
+            params.link("jobs")
+        };
+        html! {
+            form.search action="jobs" role="search" {
+                (hidden(&Params { q: None, queue: None, ..params.clone() }))
+                input type="search" name="q" value=[&params.q] aria-label="Search" placeholder="Search ids, names, arguments and errors";
+                select name="queue" aria-label="Queue" {
+                    option value="" { "All queues" }
+                    @for stats in &self.queues { option selected[params.queue.as_ref() == Some(&stats.name)] { (stats.name) } }
+                }
+                button { "Search" }
+                @if let Some(name) = &params.name { a.chip href=(without(|it| it.name = None)) { "name " b { (text(name)) } " ×" } }
+                @if let Some(error) = params.like.as_ref().or(params.error.as_ref()) {
+                    a.chip href=(without(|it| (it.like, it.error) = (None, None))) { "error " b { (text(error)) } " ×" }
+                }
+            }
+        }
+    }
+}
+
+/// What can be done in a state, and the word on its button.
+pub(super) fn verbs(state: State) -> impl Iterator<Item = (Verb, &'static str)> {
+    let retry = if state == State::Scheduled { "Run" } else { "Retry" };
+    let all = [(Verb::Retry, retry), (Verb::Cancel, "Cancel"), (Verb::Delete, "Delete")];
+    all.into_iter().filter(move |(verb, _)| verb.states().contains(&state))
+}
+
+fn row(view: &View, job: &JobRow) -> Markup {
+    html! {
+        tr #{ "job-" (job.id) } {
+            th scope="row" {
+                a href=(job_link(&job.id)) { (text(job.name.as_deref().unwrap_or("damaged payload"))) }
+                small { (short(&job.id)) }
+            }
+            td.wide {
+                code.clip { (text(&job.args_in_brief())) }
+                @if let Some(error) = &job.error { span.clip.error { (text(error)) } }
+                @if let Some(done) = job.progress.filter(|_| job.state == State::Running) { (progress(done)) }
+            }
+            td data-label="queue" { (queue_link(&job.queue)) }
+            td.number data-label="failures" { span.zero[job.failures == 0] { (job.failures) } }
+            td data-label=(if job.ended_at.is_some() { "ended" } else { "due" }) { (time(job.when())) }
+            td { div.actions {
+                @for (verb, label) in verbs(job.state).filter(|(verb, _)| *verb != Verb::Delete) {
+                    (view.button(label, verb.present(), &Params::of_id(&job.id), None))
+                }
+            } }
+        }
+    }
+}

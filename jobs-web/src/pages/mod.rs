@@ -1,0 +1,129 @@
+//! The pages. Each loads some data, which the JSON API serves as it is.
+
+mod dead;
+mod flows;
+mod job;
+mod jobs;
+mod limits;
+mod overview;
+mod queues;
+mod schedules;
+mod workers;
+
+use crate::frame::{View, frame};
+use crate::params::{Params, invalid};
+use crate::widgets::prose;
+use crate::{App, Permission};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Extension, Json, Query, State};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use axum::{Router, routing::get};
+use jobs_core::ops::{DeadGroups, FlowDetail, JobDetail, Keys, Ops};
+use jobs_core::{Error, ErrorKind, Result};
+use maud::{Markup, html};
+use serde::Serialize;
+use std::sync::Arc;
+
+trait Page: Serialize + Send + Sized + 'static {
+    const NAME: &'static str;
+
+    fn load(ops: &Ops, params: &Params) -> impl Future<Output = Result<Self>> + Send;
+
+    fn title(&self) -> String {
+        Self::NAME[..1].to_uppercase() + &Self::NAME[1..]
+    }
+
+    fn render(&self, view: &View) -> Markup;
+}
+
+macro_rules! pages {
+    ($($page:ty),*) => {
+        pub(crate) const NAMES: &[&str] = &[$(<$page>::NAME),*];
+
+        pub(crate) fn routes() -> Router<Arc<App>> {
+            Router::new()$(
+                .route(&format!("/{}", <$page>::NAME), get(as_html::<$page>))
+                .route(&format!("/api/{}", <$page>::NAME), get(as_json::<$page>))
+            )*
+        }
+    };
+}
+
+pages!(
+    overview::Overview,
+    queues::Queues,
+    jobs::Jobs,
+    JobDetail,
+    DeadGroups,
+    flows::Flows,
+    FlowDetail,
+    workers::Workers,
+    schedules::Schedules,
+    Keys
+);
+
+type Asked = Result<Query<Params>, QueryRejection>;
+
+async fn load<P: Page>(app: &App, asked: &Asked) -> Result<P> {
+    P::load(&app.ops, asked.as_ref().map_err(|rejection| invalid(rejection.body_text()))?).await
+}
+
+async fn as_json<P: Page>(State(app): State<Arc<App>>, asked: Asked) -> Result<Json<P>, Problem> {
+    Ok(Json(load(&app, &asked).await?))
+}
+
+async fn as_html<P: Page>(
+    State(app): State<Arc<App>>,
+    Extension(permission): Extension<Permission>,
+    asked: Asked,
+) -> Response {
+    let page = load::<P>(&app, &asked).await;
+    let view = View {
+        page: P::NAME,
+        params: asked.map(|query| query.0).unwrap_or_default(),
+        may_change: permission == Permission::Write,
+    };
+    let (status, title, body) = match page {
+        Ok(page) => (StatusCode::OK, page.title(), page.render(&view)),
+        Err(error) => {
+            let title = match error.kind() {
+                ErrorKind::NotFound => "Not on record",
+                ErrorKind::Invalid => "That cannot be shown",
+                _ => "The store cannot be read",
+            };
+            let body = html! { div.heading { h1 { (title) } } p.card.problem { (prose(&error.to_string())) } };
+            (Problem::status(&error), title.into(), body)
+        }
+    };
+    let page =
+        frame(&view, &title, app.ops.client().store().address(), &app.notices.current(), &body);
+    (status, Html(page.into_string())).into_response()
+}
+
+/// An error, as the JSON API gives it.
+pub(crate) struct Problem(Error);
+
+impl Problem {
+    pub(crate) fn status(error: &Error) -> StatusCode {
+        match error.kind() {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::WrongState => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (Self::status(&self.0), Json(serde_json::json!({ "error": self.0.to_string() })))
+            .into_response()
+    }
+}

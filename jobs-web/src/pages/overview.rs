@@ -1,0 +1,187 @@
+//! What needs attention, the counts, and the charts.
+
+use super::{Page, queues};
+use crate::chart::{Chart, number};
+use crate::frame::View;
+use crate::params::Params;
+use crate::widgets::prose;
+use futures_util::future::{try_join, try_join_all};
+use jobs_core::ops::{Ops, Period, Point, brief, counted, grouped};
+use jobs_core::{QueueStats, Result, State};
+use maud::{Markup, html};
+use serde::Serialize;
+use std::time::Duration;
+
+/// The most queues in its table, and the most alerts.
+const SHOWN: usize = 12;
+
+#[derive(Serialize)]
+pub(super) struct Overview {
+    /// The busiest first.
+    queues: Vec<QueueStats>,
+    period: Period,
+    history: Vec<Point>,
+    /// For the first queues.
+    #[serde(skip)]
+    trends: Vec<Vec<f64>>,
+}
+
+/// The last point is under way, and would always look like a drop.
+fn settled(history: &[Point]) -> &[Point] {
+    &history[..history.len().saturating_sub(1)]
+}
+
+impl Page for Overview {
+    const NAME: &'static str = "overview";
+
+    async fn load(ops: &Ops, params: &Params) -> Result<Self> {
+        let (queue, mut period) = (params.queue.as_deref(), params.period.unwrap_or(Period::Hour));
+        let (mut queues, mut history) =
+            try_join(ops.client().stats(), ops.history(queue, period)).await?;
+        // Work that has only just begun would be a sliver of an hour.
+        if params.period.is_none() && history.iter().rev().skip(6).all(|point| point.started == 0) {
+            period = Period::Minutes;
+            history = ops.history(queue, period).await?;
+        }
+        queues.retain(|stats| queue.is_none_or(|name| name == stats.name));
+        if queues.len() > SHOWN {
+            queues.sort_by_key(|stats| {
+                std::cmp::Reverse(stats.ready + stats.running + stats.waiting)
+            });
+        }
+        let trends = try_join_all(
+            queues.iter().take(SHOWN).map(|stats| ops.history(Some(&stats.name), period)),
+        )
+        .await?;
+        let trends = trends
+            .iter()
+            .map(|it| settled(it).iter().map(|point| point.succeeded as f64).collect())
+            .collect();
+        Ok(Self { queues, period, history, trends })
+    }
+
+    fn render(&self, view: &View) -> Markup {
+        let periods = html! {
+            nav.segments aria-label="Period" {
+                @for period in Period::ALL {
+                    a href=(view.with(|it| it.period = Some(period))) aria-current=[(period == self.period).then_some("true")] {
+                        (period.name())
+                    }
+                }
+            }
+        };
+        let scope = Params { queue: view.params.queue.clone(), ..Params::default() };
+        html! {
+            (view.heading("Overview", &periods))
+            div.alerts {
+                @for (tone, words, link) in self.queues.iter().flat_map(alerts).take(SHOWN) {
+                    a class={ "alert " (tone) } href=(link) { span { (prose(&words)) } }
+                }
+            }
+            div.tiles {
+                @for state in [State::Running, State::Ready, State::Waiting, State::Scheduled, State::Dead] {
+                    @let page = if state == State::Dead { scope.link("dead") } else { scope.clone().in_state(state).link("jobs") };
+                    a class={ "card tile " (state) } href=(page) {
+                        span { (state) }
+                        b { (grouped(self.queues.iter().filter_map(|stats| queues::depth(stats, state)).sum())) }
+                    }
+                }
+            }
+            div.charts { @for chart in self.charts() { (chart.draw()) } }
+            (queues::table(view, &self.queues[..self.queues.len().min(SHOWN)], &self.trends))
+            @if self.queues.len() > SHOWN { p.more { a href="queues" { "All " (counted(self.queues.len() as u64, "queue")) } } }
+        }
+    }
+}
+
+fn alerts(stats: &QueueStats) -> Vec<(&'static str, String, String)> {
+    let (name, link) =
+        (&stats.name, |state| Params::of_queue(&stats.name).in_state(state).link("jobs"));
+    let age = stats
+        .oldest_ready
+        .map(|age| format!(", the oldest for {}", brief(age)))
+        .unwrap_or_default();
+    let ready = format!("It has {}{age}.", counted(stats.ready, "ready job"));
+    let mut alerts = Vec::new();
+    if stats.is_unserved() {
+        alerts.push((
+            "dead",
+            format!("No worker serves queue `{name}`. {ready}"),
+            link(State::Ready),
+        ));
+    }
+    if stats.paused {
+        alerts.push(("waiting", format!("Queue `{name}` is paused. {ready}"), link(State::Ready)));
+    }
+    for (need, count) in stats.waiting_for() {
+        alerts.push((
+            "waiting",
+            format!("Queue `{name}` has {} waiting for {need}.", counted(count, "job")),
+            link(State::Waiting),
+        ));
+    }
+    alerts
+}
+
+fn seconds(value: f64) -> String {
+    match value {
+        0.0 => "0".into(),
+        ..1.0 => format!("{}ms", number(value * 1000.0)),
+        ..60.0 => format!("{}s", number(value)),
+        _ => brief(Duration::from_secs(value as u64)),
+    }
+}
+
+impl Overview {
+    fn charts(&self) -> [Chart<'_>; 3] {
+        let (all, period, step) =
+            (&self.history, self.period.name(), self.period.step().as_secs_f64());
+        let total = |count: fn(&Point) -> u64| all.iter().map(count).sum::<u64>();
+        let waited: f64 =
+            all.iter().map(|point| point.wait_seconds.unwrap_or(0.0) * point.started as f64).sum();
+        [
+            Chart {
+                title: "Throughput",
+                tone: "succeeded",
+                figure: (grouped(total(|point| point.succeeded)), "succeeded"),
+                points: settled(all)
+                    .iter()
+                    .map(|point| (point.at, point.succeeded as f64 / step))
+                    .collect(),
+                unit: |value| {
+                    if value == 0.0 || value >= 0.1 {
+                        format!("{}/s", number(value))
+                    } else {
+                        format!("{}/h", number(value * 3600.0))
+                    }
+                },
+                has_bars: false,
+                period,
+            },
+            Chart {
+                title: "Failures",
+                tone: "dead",
+                figure: (grouped(total(|point| point.failed)), "failed attempts"),
+                points: all.iter().map(|point| (point.at, point.failed as f64)).collect(),
+                unit: number,
+                has_bars: true,
+                period,
+            },
+            Chart {
+                title: "Waiting time",
+                tone: "ready",
+                figure: (
+                    seconds(waited / total(|point| point.started).max(1) as f64),
+                    "from due to start, on average",
+                ),
+                points: settled(all)
+                    .iter()
+                    .map(|point| (point.at, point.wait_seconds.unwrap_or(0.0)))
+                    .collect(),
+                unit: seconds,
+                has_bars: false,
+                period,
+            },
+        ]
+    }
+}

@@ -1,0 +1,51 @@
+//! The schedules, the soonest first.
+
+use super::Page;
+use crate::frame::View;
+use crate::params::Params;
+use crate::widgets::{empty, queue_link, table, text, time};
+use jobs_core::Result;
+use jobs_core::ops::{Ops, ScheduleRow};
+use maud::{Markup, html};
+use serde::Serialize;
+
+const SHOWN: usize = 256;
+
+#[derive(Serialize)]
+pub(super) struct Schedules {
+    schedules: Vec<ScheduleRow>,
+}
+
+impl Page for Schedules {
+    const NAME: &'static str = "schedules";
+
+    async fn load(ops: &Ops, params: &Params) -> Result<Self> {
+        Ok(Self { schedules: ops.schedules(params.queue.as_deref(), SHOWN).await? })
+    }
+
+    fn render(&self, view: &View) -> Markup {
+        let rows = html! {
+            @for schedule in &self.schedules {
+                @let jobs = Params { name: Some(schedule.job.clone()), ..Params::of_queue(&schedule.queue) };
+                tr {
+                    th scope="row" {
+                        a href=(jobs.link("jobs")) { (text(&schedule.job)) }
+                        @if let Some(name) = &schedule.name { small { (text(name)) } }
+                    }
+                    td { code { (text(&schedule.schedule)) } }
+                    td.wide { code.clip { (text(&schedule.args_in_brief())) } }
+                    td data-label="queue" { (queue_link(&schedule.queue)) }
+                    td data-label="next" { @match schedule.next_at { Some(next) => (time(next)), None => "never" } }
+                }
+            }
+        };
+        html! {
+            (view.heading("Schedules", &html! {}))
+            div.card {
+                @if self.schedules.is_empty() { (empty("There are none. A job gets one with `cron` or `every`.")) }
+                @else { (table(&["Job", "Schedule", "Arguments", "Queue", "Next"], &rows)) }
+            }
+            @if self.schedules.len() == SHOWN { p.more { span { (crate::widgets::prose("These are the soonest. `cargo jobs schedules` lists all.")) } } }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a link or a form says.
+
+use jobs_core::ops::{Filter, Period};
+use jobs_core::{Error, ErrorKind, Result, State};
+use serde::{Deserialize, Deserializer, Serialize};
+use std::str::FromStr;
+
+/// A field that is blank counts as absent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Params {
+    #[serde(deserialize_with = "filled")]
+    pub(crate) verb: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) id: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) state: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) queue: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) name: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) error: Option<String>,
+    /// Blank, it is the group whose error is.
+    pub(crate) like: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) q: Option<String>,
+    #[serde(deserialize_with = "filled")]
+    pub(crate) from: Option<String>,
+    pub(crate) period: Option<Period>,
+    /// The page to return to after a change.
+    pub(crate) back: Option<String>,
+}
+
+fn filled<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(input)?
+        .map(|text| text.trim().to_owned())
+        .filter(|text| !text.is_empty()))
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+impl Params {
+    pub(crate) fn of_queue(queue: &str) -> Self {
+        Self { queue: Some(queue.into()), ..Self::default() }
+    }
+
+    pub(crate) fn of_id(id: impl ToString) -> Self {
+        Self { id: Some(id.to_string()), ..Self::default() }
+    }
+
+    pub(crate) fn in_state(self, state: State) -> Self {
+        Self { state: Some(state.to_string()), from: None, ..self }
+    }
+
+    pub(crate) fn id<T: FromStr<Err = Error>>(&self) -> Result<T> {
+        self.id.as_deref().ok_or_else(|| invalid("`id` is missing"))?.parse()
+    }
+
+    pub(crate) fn state(&self) -> Result<Option<State>> {
+        self.state.as_deref().map(str::parse).transpose()
+    }
+
+    pub(crate) fn filter(&self, states: &[State]) -> Filter {
+        let Self { queue, name, error, like, q: text, .. } = self.clone();
+        Filter { queue, states: states.into(), name, error, like, text }
+    }
+
+    /// A relative link to `page`, with these.
+    pub(crate) fn link(&self, page: &str) -> String {
+        match serde_urlencoded::to_string(self).unwrap_or_default() {
+            query if query.is_empty() => page.into(),
+            query => format!("{page}?{query}"),
+        }
+    }
+
+    /// Those that are set, by name.
+    pub(crate) fn fields(&self) -> Vec<(String, String)> {
+        serde_urlencoded::from_str(&serde_urlencoded::to_string(self).unwrap_or_default())
+            .unwrap_or_default()
+    }
+}

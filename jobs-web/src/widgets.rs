@@ -1,0 +1,132 @@
+//! The small parts that pages share. Users' text goes through `text`, `prose` or `block`.
+
+use crate::frame::View;
+use crate::params::Params;
+use jobs_core::internal::Printable;
+use jobs_core::ops::{Moment, grouped};
+use jobs_core::{JobId, Progress, State};
+use maud::{Markup, html};
+
+/// The most characters in one cell of a table.
+const CELL: usize = 240;
+
+/// The most in one block. The JSON API has the rest.
+const BLOCK: usize = 100_000;
+
+fn cut(text: &str, most: usize) -> (&str, &'static str) {
+    text.char_indices().nth(most).map_or((text, ""), |(end, _)| (&text[..end], "…"))
+}
+
+/// One line. Maud escapes markup, and this also shows control characters.
+pub(crate) fn text(text: &str) -> String {
+    let (start, more) = cut(text, CELL);
+    format!("{}{more}", Printable(start))
+}
+
+/// A message of ours, with what is in backticks as code.
+pub(crate) fn prose(message: &str) -> Markup {
+    html! {
+        @for (index, piece) in Printable(message).to_string().split('`').enumerate() {
+            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
+    }
+}
+
+pub(crate) fn block(text: &str) -> Markup {
+    let (start, more) = cut(text, BLOCK);
+    html! { pre tabindex="0" { @for line in start.lines() { (Printable(line).to_string()) "\n" } (more) } }
+}
+
+pub(crate) fn json(value: &impl serde::Serialize) -> Markup {
+    block(&serde_json::to_string_pretty(value).unwrap_or_default())
+}
+
+pub(crate) fn badge(state: State) -> Markup {
+    html! { span class={ "badge " (state) } { (state) } }
+}
+
+pub(crate) fn time(moment: Moment) -> Markup {
+    html! { time datetime=(moment) title=(moment.absolute()) { (moment.relative()) } }
+}
+
+/// A count that leads to what it counts, unless it is zero.
+pub(crate) fn count(count: u64, link: &str) -> Markup {
+    html! { @if count == 0 { span.zero { "0" } } @else { a href=(link) { (grouped(count)) } } }
+}
+
+pub(crate) fn job_link(id: &JobId) -> String {
+    Params::of_id(id).link("job")
+}
+
+/// The end of an id, which is its random part.
+pub(crate) fn short(id: &JobId) -> String {
+    let id = id.to_string();
+    id[id.len() - 8..].into()
+}
+
+pub(crate) fn queue_link(queue: &str) -> Markup {
+    html! { a.quiet href=(Params::of_queue(queue).link("overview")) { (queue) } }
+}
+
+pub(crate) fn progress(Progress { done, total }: Progress) -> Markup {
+    html! { span.progress { progress max=(total.max(1)) value=(done) {} (grouped(done)) " of " (grouped(total)) } }
+}
+
+pub(crate) fn empty(words: &str) -> Markup {
+    html! { p.empty { (prose(words)) } }
+}
+
+/// A heading that ends in `#` is of numbers. On a phone, each cell shows its `data-label` instead.
+pub(crate) fn table(headings: &[&str], rows: &Markup) -> Markup {
+    html! {
+        table {
+            thead { tr { @for heading in headings {
+                th.number[heading.ends_with('#')] scope="col" {
+                    @if heading.is_empty() { span.unseen { "Actions" } } @else { (heading.trim_end_matches('#')) }
+                }
+            } } }
+            tbody { (rows) }
+        }
+    }
+}
+
+pub(crate) fn hidden(params: &Params) -> Markup {
+    html! { @for (name, value) in params.fields() { input type="hidden" name=(name) value=(value); } }
+}
+
+impl View {
+    /// A button that makes a change. With a `question`, it first unfolds to ask that.
+    pub(crate) fn button(
+        &self,
+        label: &str,
+        verb: &str,
+        what: &Params,
+        question: Option<&str>,
+    ) -> Markup {
+        let back = what.back.clone().or_else(|| Some(self.params.link(self.page)));
+        let fields = hidden(&Params { verb: Some(verb.into()), back, from: None, ..what.clone() });
+        html! {
+            @match question {
+                _ if !self.may_change => {}
+                None => form method="post" action="act" { (fields) button { (label) } },
+                Some(question) => details.confirm {
+                    summary { (label) }
+                    form method="post" action="act" { p { (prose(question)) } (fields) button.danger { "Yes, " (verb) } }
+                },
+            }
+        }
+    }
+
+    /// The heading of a page, and a way out of the queue that it is narrowed to.
+    pub(crate) fn heading(&self, title: &str, tools: &Markup) -> Markup {
+        html! {
+            div.heading {
+                h1 { (text(title)) }
+                @if let Some(queue) = &self.params.queue {
+                    a.chip href=(self.with(|it| it.queue = None)) aria-label="Show all queues" { "queue " b { (text(queue)) } " ×" }
+                }
+                div.actions { (tools) }
+            }
+        }
+    }
+}

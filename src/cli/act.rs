@@ -1,0 +1,123 @@
+//! `retry`, `cancel` and `delete`: by id, or in bulk.
+
+use super::Outcome;
+use super::args::ActArgs;
+use super::output::{complain, print, print_json, progress};
+use super::values::Id;
+use crate::{JobId, State};
+use jobs_core::ops::{Ops, Verb, counted, grouped};
+use std::io::{self, IsTerminal};
+
+pub(super) async fn run(ops: &Ops, verb: Verb, args: ActArgs, json: bool) -> Outcome {
+    if !args.ids.is_empty() {
+        return by_id(ops, verb, args.ids, json).await;
+    }
+    let filter =
+        args.filters.or_in(if verb == Verb::Retry { &[State::Dead] } else { verb.states() });
+    if let Some(state) = filter.states.iter().find(|state| !verb.states().contains(state)) {
+        let states = Vec::from_iter(verb.states().iter().map(State::to_string)).join(", ");
+        return Err(
+            format!("cannot {} jobs that are {state}, only {states}", verb.present()).into()
+        );
+    }
+    let bar = progress("found", None);
+    let jobs = ops.select(&filter, |count| bar.set_position(count as u64)).await?;
+    drop(bar);
+    let (matched, description) = (jobs.len(), describe(&jobs));
+    if args.dry_run && !json {
+        return print(format_args!("would {} {description}", verb.present()));
+    } else if !(args.yes || args.dry_run || jobs.is_empty()) {
+        confirm(&format!("{} {description}", verb.present()))?;
+    }
+    let (bar, jobs) =
+        (progress(verb.past(), Some(matched)), if args.dry_run { Vec::new() } else { jobs });
+    let mut done = 0;
+    let report = |outcome: &jobs_core::ops::Outcome| {
+        bar.set_position(outcome.handled());
+        done = outcome.done;
+    };
+    let outcome = ops.act_all(verb, jobs, report).await;
+    drop(bar);
+    let outcome = outcome.inspect_err(|_| {
+        complain("warning", &format!("{} at least {done} of {matched} before this", verb.past()))
+    })?;
+    match json {
+        true => print_json(
+            &serde_json::json!({ "matched": matched, "done": outcome.done, "skipped": outcome.skipped }),
+        ),
+        false => print(outcome.in_words(verb)),
+    }
+}
+
+/// Such as `12 jobs (9 ready, 3 scheduled) in mail`.
+fn describe(jobs: &[(JobId, State)]) -> String {
+    let count = |state| jobs.iter().filter(|job| job.1 == state).count() as u64;
+    let states = State::ALL
+        .into_iter()
+        .filter(|state| count(*state) > 0)
+        .map(|state| format!("{} {state}", grouped(count(state))));
+    let queues =
+        Vec::from_iter(std::collections::BTreeSet::from_iter(jobs.iter().map(|job| job.0.queue())));
+    let place = match queues.len() {
+        0 => return "0 jobs".into(),
+        1..=5 => queues.join(", "),
+        many => format!("{many} queues"),
+    };
+    format!(
+        "{} ({}) in {place}",
+        counted(jobs.len() as u64, "job"),
+        Vec::from_iter(states).join(", ")
+    )
+}
+
+fn confirm(change: &str) -> Outcome {
+    if !io::stdin().is_terminal() {
+        return Err(
+            format!("this would {change}, and there is no terminal to ask on: add --yes").into()
+        );
+    }
+    eprint!("This will {change}. Go on? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match &*answer.trim().to_lowercase() {
+        "y" | "yes" => Ok(()),
+        _ => Err("nothing was changed".into()),
+    }
+}
+
+/// One that fails does not stop the others. The last failure is the command's.
+async fn by_id(ops: &Ops, verb: Verb, ids: Vec<Id>, json: bool) -> Outcome {
+    let (matched, mut done, mut outcome) = (ids.len(), 0, Ok(()));
+    let mut skipped = std::collections::BTreeMap::new();
+    for id in ids {
+        let (shown, acted): (_, Outcome) = match id {
+            Id::Job(id) => (id.to_string(), ops.act(verb, id).await.map_err(Into::into)),
+            Id::Flow(id) if verb == Verb::Cancel => {
+                (id.to_string(), ops.client().flow(id).cancel().await.map_err(Into::into))
+            }
+            Id::Flow(id) => (
+                id.to_string(),
+                Err(format!("{id} is a flow: `show` lists its jobs, to {} those", verb.present())
+                    .into()),
+            ),
+        };
+        match acted {
+            Ok(()) => {
+                done += 1;
+                // A reader that has left must not stop the rest.
+                (!json).then(|| print(format_args!("{} {shown}", verb.past())));
+            }
+            Err(error) => {
+                skipped.insert(error.to_string(), 1);
+                std::mem::replace(&mut outcome, Err(error))
+                    .unwrap_or_else(|earlier| complain("error", &earlier.to_string()));
+            }
+        }
+    }
+    let printed = if json {
+        print_json(&serde_json::json!({ "matched": matched, "done": done, "skipped": skipped }))
+    } else {
+        Ok(())
+    };
+    outcome.and(printed)
+}

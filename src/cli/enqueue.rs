@@ -1,0 +1,90 @@
+//! `enqueue`: one job, or a file of them.
+
+use super::args::{EnqueueArgs, Globals};
+use super::output::{print, print_json, progress};
+use super::{Outcome, connect_shared, json_lines, values};
+use jobs_core::ops::Calls;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::time::{Duration, SystemTime};
+
+type Start = (Option<Duration>, Option<SystemTime>);
+
+/// A line of a file that has jobs of any name.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct Line<'a> {
+    #[serde(alias = "job")]
+    name: String,
+    #[serde(borrow, alias = "arguments")]
+    args: Option<&'a RawValue>,
+    #[serde(rename = "in")]
+    delay: Option<String>,
+    at: Option<String>,
+}
+
+const LINE: &str = r#"without a job's name before --from, each line is like {"name": "greet", "args": {"user_id": 7}}"#;
+
+fn read_line(text: &str, usual: Start) -> Result<(String, &str, Start), String> {
+    let line: Line<'_> = serde_json::from_str(text)
+        .map_err(|error| format!("{}; {LINE}", json_lines::cause(&error)))?;
+    let start = match (line.delay, line.at) {
+        (Some(_), Some(_)) => return Err("it has both `in` and `at`".into()),
+        (Some(delay), _) => {
+            (Some(jobs_syntax::duration(&delay).map_err(|cause| format!("`in`: {cause}"))?), None)
+        }
+        (_, Some(time)) => {
+            (None, Some(values::time(&time).map_err(|cause| format!("`at`: {cause}"))?))
+        }
+        _ => usual,
+    };
+    Ok((line.name.trim().into(), line.args.map_or("{}", RawValue::get), start))
+}
+
+fn read(args: &EnqueueArgs) -> Outcome<(Calls, usize)> {
+    let (mut calls, name, start) =
+        (Calls::new()?, args.name.as_deref().map(str::trim), (args.delay, args.at));
+    let Some(path) = &args.from else {
+        calls.push(
+            None,
+            name.unwrap_or_default(),
+            args.arguments.as_deref().unwrap_or("{}"),
+            start,
+        )?;
+        return Ok((calls, 1));
+    };
+    name.map(|name| calls.expect(name)).transpose()?;
+    let text = json_lines::read(path)?;
+    let values = json_lines::split(&text)?;
+    for &(line, value) in &values {
+        let (name, arguments, start) = match name {
+            Some(name) => (name.into(), value, start),
+            None => read_line(value, start).map_err(|cause| format!("line {line}: {cause}"))?,
+        };
+        calls.push(Some(line), &name, arguments, start)?;
+    }
+    Ok((calls, values.len()))
+}
+
+pub(super) async fn run(globals: &Globals, args: EnqueueArgs) -> Outcome {
+    let (calls, count) = read(&args).map_err(|error| match args.from {
+        Some(_) => format!("nothing was enqueued: {error}").into(),
+        None => error,
+    })?;
+    let (client, mut ids) = (connect_shared(globals).await?, Vec::new());
+    let bar = progress("enqueued", Some(count));
+    let sent = calls.send(&client, |stored| {
+        ids.extend(stored.iter().map(ToString::to_string));
+        bar.set_position(ids.len() as u64);
+    });
+    let sent = sent.await;
+    drop(bar);
+    let printed = match (globals.json, &ids[..]) {
+        (_, []) if sent.is_err() || !globals.json => Ok(()),
+        (true, [id]) if args.from.is_none() => print_json(&serde_json::json!({ "id": id })),
+        (true, ids) => print_json(&serde_json::json!({ "ids": ids })),
+        (false, ids) => print(ids.join("\n")),
+    };
+    sent?;
+    printed
+}

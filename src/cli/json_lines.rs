@@ -1,0 +1,73 @@
+//! JSON Lines, as people save them.
+
+use super::Outcome;
+use serde_json::value::RawValue;
+use std::io::{self, Read};
+use std::{fs::File, path::Path};
+
+/// All of it is held, since none of it is sent until all has been checked.
+const LARGEST: u64 = 1 << 30;
+
+/// The text of a file, or with `-` of standard input, with `\n` for every line end.
+pub(super) fn read(path: &Path) -> Outcome<String> {
+    let (mut bytes, failed) =
+        (Vec::new(), |error| format!("cannot read {}: {error}", path.display()));
+    let input: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(failed)?)
+    };
+    if input.take(LARGEST + 1).read_to_end(&mut bytes).map_err(failed)? as u64 > LARGEST {
+        return Err("the file is over 1 GiB: split it".into());
+    }
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.lines().position(|line| is_damaged && line.contains(char::REPLACEMENT_CHARACTER)) {
+        Some(index) => {
+            Err(format!("line {}: it is not UTF-8: save the file as that", index + 1).into())
+        }
+        None => Ok(text),
+    }
+}
+
+/// An error's words, without its position.
+pub(super) fn cause(error: &serde_json::Error) -> String {
+    error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "")
+}
+
+/// Each value, with the number of its first line. One may span lines, and the whole may be one array.
+pub(super) fn split(text: &str) -> Outcome<Vec<(usize, &str)>> {
+    let (mut line, mut counted) = (1, 0);
+    let mut line_at = |offset: usize| {
+        line += text[counted..offset].matches('\n').count();
+        counted = offset;
+        line
+    };
+    let offset = |part: &str| part.as_ptr().addr() - text.as_ptr().addr();
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let mut values = Vec::new();
+    loop {
+        let rest = text[stream.byte_offset()..].trim_start();
+        match stream.next() {
+            None => break,
+            Some(Ok(value)) => values.push(value),
+            Some(Err(error)) => {
+                // A brace that is missing shows only on a later line.
+                let (first, seen) = (line_at(offset(rest)), error.line());
+                let place = if seen > first { format!("line {seen}, ") } else { String::new() };
+                return Err(format!(
+                    "line {first}: it is not JSON: {}, at {place}column {}",
+                    cause(&error),
+                    error.column()
+                )
+                .into());
+            }
+        }
+    }
+    if let [all] = values[..]
+        && all.get().starts_with('[')
+    {
+        values = serde_json::from_str(all.get())?;
+    }
+    Ok(values.into_iter().map(|value| (line_at(offset(value.get())), value.get())).collect())
+}

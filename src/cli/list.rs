@@ -1,0 +1,78 @@
+//! `list`: jobs, by filter.
+
+use super::Outcome;
+use super::args::{Filters, ListArgs};
+use super::output::{clip, print, print_json, progress, table};
+use crate::State;
+use jobs_core::ops::{Filter, JobRow, Ops};
+use std::collections::HashSet;
+
+impl Filters {
+    /// `usual` are the states if none were given.
+    pub(super) fn or_in(self, usual: &[State]) -> Filter {
+        let Self { queue, mut states, name, error, search: text } = self;
+        let mut seen = HashSet::new();
+        states.retain(|state| seen.insert(*state));
+        Filter {
+            queue,
+            states: if states.is_empty() { usual.into() } else { states },
+            name,
+            error,
+            like: None,
+            text,
+        }
+    }
+}
+
+pub(super) async fn run(ops: &Ops, args: ListArgs, json: bool) -> Outcome {
+    let filter = args.filters.or_in(if args.scan { &[] } else { &State::ALL });
+    let most = args.limit.0.map_or(usize::MAX - 1, |most| most.min(1 << 40) as usize);
+    let (mut jobs, mut seen, mut from, bar) =
+        (Vec::new(), HashSet::new(), None, progress("searched", None));
+    // One more tells whether there are more.
+    while jobs.len() <= most {
+        let found = ops.search(&filter, from, most + 1 - jobs.len()).await?;
+        jobs.extend(found.jobs.into_iter().filter(|job| seen.insert(job.id.clone())));
+        bar.inc(found.searched);
+        from = found.next;
+        if from.is_none() {
+            break;
+        }
+    }
+    drop(bar);
+    let more = jobs.len() > most;
+    jobs.truncate(most);
+    if json {
+        #[derive(serde::Serialize)]
+        struct All {
+            jobs: Vec<JobRow>,
+            more: bool,
+        }
+        return print_json(&All { jobs, more });
+    } else if jobs.is_empty() {
+        eprintln!("No jobs match.");
+        return Ok(());
+    }
+    let row = |job: &JobRow| {
+        let (name, error) =
+            (job.name.as_deref().unwrap_or("?"), job.error.as_deref().unwrap_or_default());
+        let (args, failures) = (clip(&job.args_in_brief(), 40), job.failures.to_string());
+        [
+            job.id.to_string(),
+            clip(name, 40),
+            job.state.to_string(),
+            job.when().relative(),
+            failures,
+            args,
+            clip(error, 60),
+        ]
+    };
+    print(table(
+        ["ID", "NAME", "STATE", "WHEN", "FAILURES#", "ARGUMENTS", "LAST ERROR"],
+        jobs.iter().map(row),
+    ))?;
+    if more {
+        eprintln!("These are the first {most}: raise --limit, or give `--limit none`.");
+    }
+    Ok(())
+}

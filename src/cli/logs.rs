@@ -1,0 +1,38 @@
+//! Where the command line's logs go.
+
+use super::Outcome;
+use crate::connect::variable;
+use clap::ValueEnum;
+use std::io::{self, IsTerminal};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::{EnvFilter, Layer, fmt, prelude::*};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+}
+
+pub(super) fn start(format: Option<Format>) -> Outcome {
+    let named = || {
+        variable("JOBS_LOG_FORMAT").map_or(Ok(Format::Text), |name| Format::from_str(&name, true))
+    };
+    let format =
+        format.map_or_else(named, Ok).map_err(|_| "JOBS_LOG_FORMAT must be `text` or `json`")?;
+    let lines = fmt::layer().with_target(false).with_writer(io::stderr);
+    let lines = match format {
+        Format::Text => {
+            lines.with_ansi(io::stderr().is_terminal() && variable("NO_COLOR").is_none()).boxed()
+        }
+        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    let filter =
+        EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    // A subscriber that is already set is the program's own choice.
+    tracing_subscriber::registry()
+        .with(lines.with_filter(filter))
+        .with(crate::log_capture())
+        .try_init()
+        .ok();
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! `show`: one job, or one flow.
+
+use super::Outcome;
+use super::output::{clip, print, print_json, table};
+use super::values::Id;
+use jobs_core::internal::Printable;
+use jobs_core::ops::{FlowDetail, JobDetail, Ops};
+
+pub(super) async fn run(ops: &Ops, id: Id, json: bool) -> Outcome {
+    match id {
+        Id::Job(id) if json => print_json(&ops.job(id).await?),
+        Id::Job(id) => print(job(&ops.job(id).await?)?),
+        Id::Flow(id) if json => print_json(&ops.flow(id).await?),
+        Id::Flow(id) => print(flow(&ops.flow(id).await?)),
+    }
+}
+
+fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    table(["", ""], facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
+}
+
+/// Its lines are indented, so that a user's text cannot pass for a heading. An empty one is left out.
+fn section(heading: &str, body: &str) -> String {
+    let lines = String::from_iter(body.lines().map(|line| format!("\n  {line}")));
+    if lines.is_empty() { lines } else { format!("\n\n{heading}{lines}") }
+}
+
+fn job(job: &JobDetail) -> Outcome<String> {
+    let row = &job.row;
+    let mut text = facts([
+        ("id", Some(row.id.to_string())),
+        ("name", row.name.clone()),
+        ("state", Some(row.state.to_string())),
+        ("queue", Some(row.queue.clone())),
+        ("priority", Some(format!("{:?}", row.priority).to_lowercase())),
+        ("first due", Some(row.scheduled_for.in_words())),
+        ("ended", row.ended_at.map(|at| at.in_words())),
+        ("failures", Some(row.failures.to_string())),
+        ("crashes", (job.crashes > 0).then(|| format!("{} in a row", job.crashes))),
+        ("progress", row.progress.map(|it| format!("{} of {}", it.done, it.total))),
+        ("version", (job.version > 1).then(|| job.version.to_string())),
+        ("flow", job.flow.as_ref().map(ToString::to_string)),
+    ]);
+    let why = job.why.iter().map(|why| {
+        why.jobs.iter().fold(why.text.clone(), |text, id| format!("{text}\n  {id}")) + "\n"
+    });
+    text += &section("Why", &String::from_iter(why));
+    text += &section(
+        "Arguments",
+        &row.args
+            .as_ref()
+            .map_or(Ok("They cannot be decoded.".into()), serde_json::to_string_pretty)?,
+    );
+    text += &section(
+        "Headers",
+        &facts(job.headers.iter().map(|(name, value)| (&**name, Some(value.clone())))),
+    );
+    text += &section(
+        "Result",
+        &job.result.as_ref().map_or(Ok(String::new()), serde_json::to_string_pretty)?,
+    );
+    for failure in &job.errors {
+        text += &section(
+            &format!("Attempt {} failed at {}", failure.attempt, failure.at.in_words()),
+            &failure.message,
+        );
+    }
+    let value = |step: &jobs_core::ops::Step| {
+        step.value.as_ref().map_or("…".into(), |value| clip(&value.to_string(), 100))
+    };
+    let steps = job.steps.iter().map(|step| [step.name.clone(), step.kind.into(), value(step)]);
+    let more = (job.steps_not_shown > 0)
+        .then(|| [format!("and {} more", job.steps_not_shown), String::new(), String::new()]);
+    text += &section("Steps", &table(["", "", ""], steps.chain(more)));
+    let logs = job
+        .logs
+        .iter()
+        .map(|line| format!("{} {:>5} {}\n", line.at, line.level, Printable(&line.message)));
+    Ok(text + &section("Logs", &String::from_iter(logs)))
+}
+
+fn flow(FlowDetail { row, nodes, not_shown }: &FlowDetail) -> String {
+    let status = row.status;
+    let counts = format!(
+        "{}: {} succeeded, {} dead, {} cancelled",
+        status.total, status.succeeded, status.dead, status.cancelled
+    );
+    let text = facts([
+        ("id", Some(row.id.to_string())),
+        ("state", Some(status.state.to_string())),
+        ("enqueued", Some(row.enqueued_at.in_words())),
+        ("jobs", Some(counts)),
+        ("not shown", (*not_shown > 0).then(|| not_shown.to_string())),
+    ]);
+    let rows = nodes.iter().map(|node| {
+        let after = clip(&Vec::from_iter(node.after.iter().map(u32::to_string)).join(","), 30);
+        [
+            node.number.to_string(),
+            node.id.to_string(),
+            node.name.clone().unwrap_or_default(),
+            node.state.to_string(),
+            after,
+        ]
+    });
+    text + &section("Jobs", &table(["NUMBER#", "ID", "NAME", "STATE", "AFTER"], rows))
+}
