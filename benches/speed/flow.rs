@@ -30,13 +30,26 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
     let mut plain = Vec::new();
     let mut keyed = [(); 8].map(|()| Vec::new());
     for _ in 0..ROUNDS {
-        plain.push(fill_and_drain(bench, COUNT, |number| noop(number, text())).await?[1]);
+        plain.push(
+            fill_and_drain(bench, &bench.client, COUNT, |number| noop(number, text())).await?[1],
+        );
         for (samples, keys) in keyed.chunks_mut(4).zip([10, 100_000]) {
             let count = COUNT.min(keys * 5000);
-            samples[0].push(fill_and_drain(bench, count, |n| limited(n % keys, text())).await?[1]);
-            samples[1].push(fill_and_drain(bench, count, |n| metered(n % keys, text())).await?[1]);
-            samples[2].push(fill_and_drain(bench, count, |n| fair(n % keys, text())).await?[1]);
-            samples[3].push(fill_and_drain(bench, count, |n| ordered(n % keys, text())).await?[1]);
+            samples[0].push(
+                fill_and_drain(bench, &bench.client, count, |n| limited(n % keys, text())).await?
+                    [1],
+            );
+            samples[1].push(
+                fill_and_drain(bench, &bench.client, count, |n| metered(n % keys, text())).await?
+                    [1],
+            );
+            samples[2].push(
+                fill_and_drain(bench, &bench.client, count, |n| fair(n % keys, text())).await?[1],
+            );
+            samples[3].push(
+                fill_and_drain(bench, &bench.client, count, |n| ordered(n % keys, text())).await?
+                    [1],
+            );
         }
     }
     println!("\n{:36} median (spread), ratio to plain jobs, Redis CPU a job", "drain with keys");

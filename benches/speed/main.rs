@@ -5,6 +5,7 @@
 mod flow;
 mod graphs;
 mod latency;
+mod operations;
 mod shards;
 mod throughput;
 
@@ -41,7 +42,7 @@ fn redis_time(server: &Server) -> Duration {
 
 /// The longest entry of a server's slow log.
 fn longest_command(server: &Server) -> Duration {
-    let entries = server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET 1000").into_iter();
+    let entries = server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET 100000").into_iter();
     let micros = entries.filter_map(|entry| redis::from_redis_value_ref(&entry[2]).ok());
     Duration::from_micros(micros.max().unwrap_or(0))
 }
@@ -75,6 +76,9 @@ async fn main() -> anyhow::Result<()> {
         "Redis {version} on loopback, no persistence, {} cores",
         std::thread::available_parallelism()?
     );
+    if "operations".contains(&filter) {
+        operations::run(&bench).await?;
+    }
     // As a task, like the code of a server: the main thread is not one of the runtime's own.
     tokio::spawn(async move {
         if "throughput".contains(&filter) {

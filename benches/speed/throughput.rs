@@ -1,7 +1,7 @@
 //! Jobs a second, as medians of rounds in which all workloads take turns.
 
 use crate::{Bench, beside, percentile, target};
-use jobs::{Call, Job, job};
+use jobs::{Call, Client, Job, Worker, job};
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
@@ -75,6 +75,7 @@ async fn enqueue_from(bench: &Bench, tasks: u64, count: u64) -> anyhow::Result<S
 /// Enqueues in bulk, then times a default worker from its start to the last acknowledgement.
 pub async fn fill_and_drain<J: Job>(
     bench: &Bench,
+    client: &Client,
     count: u64,
     call: impl Fn(u64) -> Call<J>,
 ) -> anyhow::Result<[Sample; 2]> {
@@ -90,7 +91,7 @@ pub async fn fill_and_drain<J: Job>(
         }
         Ok(())
     });
-    Ok([fill, beside(bench.worker(), drained).await?])
+    Ok([fill, beside(Worker::new(client.clone()).queue("default"), drained).await?])
 }
 
 /// Prints one workload's row, and returns the median of its ratios to the same round's `base`.
@@ -122,7 +123,8 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
             floor(bench, &push, MANY, PIPELINE).await?,
             floor(bench, &pop, MANY, PIPELINE).await?,
         ];
-        let [bulk, drain] = fill_and_drain(bench, MANY, |number| noop(number, text())).await?;
+        let [bulk, drain] =
+            fill_and_drain(bench, &bench.client, MANY, |number| noop(number, text())).await?;
         let ours = [
             enqueue_from(bench, 1, 10_000).await?,
             enqueue_from(bench, 64, MANY / 2).await?,

@@ -122,12 +122,14 @@ local function take(demand)
     end
     local want = wanted()
     local ids = call('LPOP', READY[priority], want) or {}
+    if #ids > 0 then
+      count(POPPED[priority], #ids)
+    end
     if #ids < want then
       priority = priority + 1
     end
     if #ids > 0 then
       visits = visits - #ids
-      count(POPPED[priority], #ids)
       ids = without_tombstones(ids)
       consider(ids, load(ids, true))
     end

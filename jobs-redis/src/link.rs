@@ -100,15 +100,23 @@ impl Link {
         server: &Server,
         message: Message<'_>,
     ) -> Result<Value, Failure> {
-        let slot = server.is_cluster().then(|| Route::with_key(message.key, SlotAddr::Master));
-        let was_ailing = slot.is_some_and(|slot| self.ailing.lock().contains(&slot));
-        let answer = if was_ailing { &self.spare } else { &self.usual }.send(server, message).await;
-        match (slot, &answer) {
-            (Some(slot), Ok(_)) if was_ailing => drop(self.ailing.lock().remove(&slot)),
-            (Some(slot), Err(failure)) if failure.error.fault != Fault::Refused => {
-                self.ailing.lock().insert(slot);
+        if !server.is_cluster() {
+            return self.usual.send(server, message).await;
+        }
+        let slot = Route::with_key(message.key, SlotAddr::Master);
+        if !self.ailing.lock().contains(&slot) {
+            let failure = match self.usual.send(server, message).await {
+                Err(failure) if failure.error.fault != Fault::Refused => failure,
+                answer => return answer,
+            };
+            self.ailing.lock().insert(slot);
+            if failure.error.fault != Fault::Unreachable {
+                return Err(failure);
             }
-            _ => {}
+        }
+        let answer = Box::pin(self.spare.send(server, message)).await;
+        if answer.is_ok() {
+            self.ailing.lock().remove(&slot);
         }
         answer
     }

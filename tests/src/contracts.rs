@@ -34,3 +34,11 @@ pub async fn versioned();
 /// Does nothing and prints nothing.
 #[job]
 pub async fn nothing(number: u64, text: String);
+
+/// Logs its text, and dies of it.
+#[job(retries = 0)]
+pub async fn chatty(text: String) -> Result<(), String>;
+
+/// Is at version 2 in the `next` program, which migrates it.
+#[job]
+pub async fn charge(dollars: f64, #[arg(redact)] card: String);

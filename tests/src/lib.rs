@@ -2,12 +2,14 @@
 
 mod cluster;
 pub mod contracts;
+mod http;
 mod process;
 mod proxy;
 mod sentinels;
 mod server;
 
 pub use cluster::Cluster;
+pub use http::{Reply, get, http, serve};
 pub use process::Process;
 pub use proxy::{Proxy, Trap};
 pub use sentinels::Sentinels;

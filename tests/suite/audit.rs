@@ -213,8 +213,11 @@ pub fn audit(connection: &mut redis::Connection, queue: &str) -> BTreeMap<Uid, S
         assert_eq!(entries.remove(id).unwrap_or(0), record.entries);
     }
     let flows = keys.hash("flows");
-    let orphans =
-        flows.keys().chain(&keys.0["edges"]).filter(|part| !flows.contains_key(&part[..16]));
+    let parts = flows
+        .keys()
+        .chain(&keys.0["edges"])
+        .map(|part| part.strip_prefix(&[255; 17]).unwrap_or(part));
+    let orphans = parts.filter(|part| !flows.contains_key(&part[..16]));
     assert!(
         entries.len() + orphans.count() == 0 || total("inbox") > 0,
         "a step or a part of a flow is orphaned"

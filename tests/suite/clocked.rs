@@ -237,6 +237,29 @@ impl Clocked {
         self.store.get(&self.partition, id).await.unwrap()
     }
 
+    pub async fn page(
+        &self,
+        state: Option<State>,
+        from: Mark,
+        limit: usize,
+    ) -> Paged<(Uid, jobs::JobInfo)> {
+        self.store
+            .list(&self.partition, &Listing { state, from, limit, whole: false })
+            .await
+            .unwrap()
+    }
+
+    /// All pages, of this size.
+    pub async fn list(&self, state: Option<State>, limit: usize) -> Vec<(Uid, jobs::JobInfo)> {
+        let (mut all, mut next) = (Vec::new(), Some(Mark::default()));
+        while let Some(from) = next {
+            let page = self.page(state, from, limit).await;
+            all.extend(page.items);
+            next = page.next;
+        }
+        all
+    }
+
     pub async fn state(&self, id: Uid) -> State {
         self.info(id).await.map_or(State::Unknown, |info| info.state())
     }

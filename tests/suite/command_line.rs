@@ -93,6 +93,7 @@ fn without_redis_every_command_says_where_it_looked_and_what_to_do() {
         assert_has(&error, &format!("cannot reach Redis at 127.0.0.1:{}", server.port()));
         assert_has(&error, "Start a server with `redis-server`");
         assert!(!error.contains("hunter2"));
+        assert_eq!(command(program, &url, words).output().unwrap().status.code(), Some(4));
     }
     assert!(!text(&command(WORKER, &url, "--help").output().unwrap()).0.contains("hunter2"));
     assert_has(refusal(BUNDLED, &url, "worker"), "there is no Cargo project here");

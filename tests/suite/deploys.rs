@@ -65,3 +65,70 @@ async fn a_payload_that_cannot_be_decoded_is_kept_for_a_retry_after_the_fix() {
     job.retry().await.unwrap();
     says(&site.worker(""), "mistyped 250").await;
 }
+
+#[tokio::test]
+async fn old_payloads_are_migrated_and_a_failure_to_keeps_them() {
+    let site = Site::new().await;
+    let refund = contracts::charge(-1.0, "41".into()).enqueue().await.unwrap();
+    contracts::charge(19.99, "42".into()).enqueue().await.unwrap();
+    site.run(NEXT, r#"enqueue charge {"cents":5,"card":43}"#);
+    let next = site.spawn(NEXT, "");
+    says(&next, "charge 1999 to 42").await;
+    says(&next, "charge 5 to 43").await;
+    assert_has(
+        errors(&reaches(&refund, State::Dead).await)[0],
+        "cannot migrate from version 1: a refund is no charge",
+    );
+    assert_eq!(refund.args().await.unwrap().dollars, -1.0);
+}
+
+#[tokio::test]
+async fn check_names_all_that_a_deploy_would_strand() {
+    let site = Site::new().await;
+    let day = std::time::Duration::from_hours(24);
+    contracts::evolving(1, "two".into(), true, 4).enqueue().await.unwrap();
+    contracts::charge(1.0, "42".into()).enqueue_in(day).await.unwrap();
+    assert_eq!(
+        site.run(NEXT, "check"),
+        "Checked 2 jobs, 1 through `migrate`. Nothing would be stranded.\n"
+    );
+
+    jobs::enqueue_all((0..300).map(contracts::mistyped)).await.unwrap();
+    contracts::nothing(1, String::new())
+        .schedule("nightly", jobs::Schedule::every(day))
+        .await
+        .unwrap();
+    contracts::charge(-1.0, "42".into()).enqueue().await.unwrap();
+    contracts::versioned().queue("gone").enqueue().await.unwrap();
+    site.quick("a").await;
+    let check = |program, flags: &str| {
+        let output =
+            command(program, &site.server.url(), &format!("check {flags}")).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        text(&output)
+    };
+    let (report, verdict) = check(NEXT, "");
+    for part in [
+        "`mistyped`: argument `amount`: invalid type: integer",
+        "300 jobs in queue `default` would be stranded",
+        "`nothing`: argument `extra`: it is missing",
+        "such as schedule `nightly`",
+        "`charge`: cannot migrate from version 1",
+        "`versioned`: no job of this build names that queue",
+        "`pass`: this build has no handler of that name",
+    ] {
+        assert_has(&report, part);
+    }
+    assert_eq!(verdict, "error: this build would strand 304 jobs\n");
+    let narrowed: serde_json::Value =
+        serde_json::from_str(&check(NEXT, "--json -q default --ignore pass").0).unwrap();
+    assert_eq!(narrowed["stranded"], 302);
+
+    // The way back is checked too.
+    site.run(NEXT, "enqueue versioned");
+    site.run(NEXT, r#"enqueue nothing {"number":1,"text":"","extra":true}"#);
+    let report = check(WORKER, "").0;
+    assert_has(&report, "it is of version 2, and this build has version 1");
+    assert_has(&report, "`nothing`: this build does not know its argument `extra`");
+    assert_eq!(site.stats().await.ready, 305, "checking changes nothing");
+}

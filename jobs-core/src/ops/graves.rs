@@ -2,6 +2,7 @@
 
 use super::{Moment, Ops, gather};
 use crate::store::{LISTED_JOBS, Listing};
+use crate::text::Printable;
 use crate::{JobId, Result, State};
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -52,7 +53,7 @@ pub(super) fn signature(error: &str) -> String {
         }
     }
     // A form would send line ends back changed.
-    text.replace(char::is_control, " ").trim().into()
+    text.replace(Printable::escapes, " ").trim().into()
 }
 
 impl Ops {

@@ -39,7 +39,8 @@ impl Page for Overview {
         let (mut queues, mut history) =
             try_join(ops.client().stats(), ops.history(queue, period)).await?;
         // Work that has only just begun would be a sliver of an hour.
-        if params.period.is_none() && history.iter().rev().skip(6).all(|point| point.started == 0) {
+        if params.period.is_none() && history.iter().rev().skip(15).all(|point| point.started == 0)
+        {
             period = Period::Minutes;
             history = ops.history(queue, period).await?;
         }

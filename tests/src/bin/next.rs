@@ -32,6 +32,17 @@ async fn nothing(_number: u64, _text: String, extra: bool) {
     println!("nothing {extra}");
 }
 
+#[job(version = 2, migrate = in_cents)]
+async fn charge(cents: u64, #[arg(redact)] card: u64) {
+    println!("charge {cents} to {card}");
+}
+
+fn in_cents(version: u32, old: &jobs::OldArguments) -> anyhow::Result<charge> {
+    let (dollars, card): (f64, String) = (old.get("dollars")?, old.get("card")?);
+    anyhow::ensure!(version == 1 && dollars >= 0.0, "a refund is no charge");
+    Ok(charge { cents: (dollars * 100.0).round() as u64, card: card.parse()? })
+}
+
 #[job]
 async fn brand_new() {
     println!("brand_new");

@@ -78,6 +78,12 @@ async fn versioned() {
 #[job(implements = contracts::nothing)]
 async fn nothing(_number: u64, _text: String) {}
 
+#[job(implements = contracts::chatty)]
+async fn chatty(text: String) -> Result<(), String> {
+    tracing::info!(text, "about to fail");
+    Err(text)
+}
+
 #[job(queue = "ticks", every = "100ms")]
 async fn changed(ctx: &Context) {
     println!(

@@ -259,6 +259,7 @@ impl Model {
         let errand = match self.rng.u8(..6) {
             0 => Errand::Page(self.rng.bool().then_some(name)),
             1 => Errand::Get(name),
+            2 if self.rng.bool() => Errand::Log(vec![self.rng.u8(..); 5000]),
             2 => Errand::Progress(Progress { done: self.rng.u64(..), total: u64::MAX }),
             3 if role == Role::Member && run == self.run => {
                 let home =
@@ -370,6 +371,7 @@ impl Model {
         let mut unfinished = !states.values().all(is_end);
         if let Some(id) = self.rng.choice(states.keys()) {
             both!(self, |store| store.get(&self.partitions[self.jobs[id].place], *id));
+            both!(self, |store| store.steps(&self.partitions[self.jobs[id].place], *id));
         }
         for (home, chunks, _) in &self.flows {
             let Some(page) =
@@ -377,6 +379,12 @@ impl Model {
             else {
                 continue;
             };
+            both!(self, |store| store.graph(
+                &self.partitions[*home],
+                chunks[0].flow,
+                &[0..3, 4..99]
+            ));
+            both!(self, |store| store.flows(&self.partitions[*home], Some(chunks[0].flow), 3));
             // A flow skips a node before the node hears of it.
             self.ended.extend(page.nodes.iter().filter(|node| is_end(&node.2)).map(|node| node.1));
             self.seen.insert(format!("flow {}", page.status.state));
@@ -424,7 +432,9 @@ impl Model {
         }
         let mut left: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");
         left.retain(|key| {
-            ![":meta", ":receipt:", ":sources", ":wake"].iter().any(|kept| key.contains(kept))
+            ![":meta", ":history", ":receipt:", ":sources", ":wake"]
+                .iter()
+                .any(|kept| key.contains(kept))
         });
         assert_eq!(left, [""; 0]);
     }

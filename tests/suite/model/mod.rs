@@ -23,6 +23,7 @@ enum Request {
     Renew(Renewal),
     Sweep(Sweep),
     Act(Uid, Action),
+    ActAll(Vec<Uid>, Action),
     Configure(Setting),
     Limit(Override),
     Outbox(u64),
@@ -36,6 +37,7 @@ enum Answer {
     Renewed(Pulse),
     Swept(Swept),
     Acted(admin::Acted),
+    ActedAll(Vec<admin::Acted>),
     Configured,
     Mail(Vec<u64>),
     Schedules(Schedules),
@@ -49,6 +51,9 @@ async fn send(s: &Clocked, request: &Request) -> Answer {
         Request::Renew(request) => Answer::Renewed(store.renew(at, request).await.unwrap()),
         Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
         Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
+        Request::ActAll(ids, action) => {
+            Answer::ActedAll(store.act_all(at, ids, *action).await.unwrap())
+        }
         Request::Outbox(delivered) => {
             let posted = store
                 .post(at, &Post { delivered: &[(0, *delivered)], ..Post::default() })
@@ -221,7 +226,7 @@ impl Model {
                     lease: LEASE,
                     join: true,
                     answered: [0; LANES],
-                    about: None,
+                    about: Some(vec![self.rng.u8(..)]),
                 })
             }
             55..62 => Request::Renew(Renewal {
@@ -235,7 +240,11 @@ impl Model {
                 Request::Sweep(Sweep { recover_until: Some(self.memory.now()), ..Sweep::default() })
             }
             69 => Request::Sweep(Sweep { resign: run, ..Sweep::default() }),
-            70..79 => Request::Act(Self::pick(&mut self.rng, &self.ids, 30)?, self.action()),
+            70..72 => {
+                let ids = (0..6).filter_map(|_| Self::pick(&mut self.rng, &self.ids, 30));
+                Request::ActAll(BTreeSet::from_iter(ids).into_iter().collect(), self.action())
+            }
+            72..79 => Request::Act(Self::pick(&mut self.rng, &self.ids, 30)?, self.action()),
             79..81 => Request::Configure(self.setting()),
             // A copy of an earlier request, however late.
             81..90 => Self::pick(&mut self.rng, &self.history, 20)?,
@@ -299,8 +308,47 @@ impl Model {
         if let Some(id) = Self::pick(&mut self.rng, &self.ids, 30) {
             assert_eq!(self.memory.info(id).await, self.redis.info(id).await);
         }
+        if self.history.len().is_multiple_of(5) {
+            self.look().await;
+        }
         self.history.push(request);
         answer
+    }
+
+    /// What operators see is the same in both stores, and true.
+    async fn look(&mut self) {
+        let (state, limit, mut views) =
+            (State::ALL[self.rng.usize(..7)], self.rng.usize(1..9), Vec::new());
+        for s in [&self.memory, &self.redis] {
+            let (store, at, start) = (&s.store, &s.partition, Mark::default());
+            let jobs = std::collections::BTreeMap::from_iter(s.list(Some(state), limit).await);
+            for &id in &self.ids {
+                assert_eq!(
+                    jobs.contains_key(&id),
+                    self.memory.state(id).await == state,
+                    "{id} and the {state} jobs"
+                );
+            }
+            let mut workers = store.workers(at, &start).await.unwrap().items;
+            workers.sort_by_key(|lease| lease.run);
+            let mut keys = Vec::new();
+            for (name, _) in referee::KEYS {
+                keys.push(store.key(at, name).await.unwrap());
+            }
+            let tally = store.tally(at).await.unwrap();
+            assert_eq!(
+                (tally.bodies, tally.endings, 0),
+                (tally.placed, tally.ended, tally.leaseless)
+            );
+            views.push((
+                jobs,
+                workers,
+                keys,
+                tally,
+                store.history(at, limit % TIERS.len()).await.unwrap(),
+            ));
+        }
+        assert_eq!(views[0], views[1]);
     }
 
     /// With a sound worker and enough time, every job ends and nothing is left.
@@ -344,7 +392,7 @@ impl Model {
             self.step(Request::Sweep(Sweep { resign: Some(run), ..Sweep::default() })).await;
             let keys: Vec<String> = self.redis.server().unwrap().run("KEYS jobs:{*");
             if keys.iter().all(|key| {
-                [":meta", ":receipt:", ":sources", ":schedules", ":ticks"]
+                [":meta", ":history", ":receipt:", ":sources", ":schedules", ":ticks"]
                     .iter()
                     .any(|kept| key.contains(kept))
             }) {

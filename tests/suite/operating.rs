@@ -1,0 +1,265 @@
+//! The commands of the person on call.
+
+use crate::app::{assert_has, reaches};
+use crate::dashboard::NASTY;
+use crate::site::*;
+use jobs::State;
+use rig::{Server, contracts, until};
+use serde_json::{Value, json};
+use std::io::Write;
+use std::process::Stdio;
+
+const BUNDLED: &str = env!("CARGO_BIN_EXE_bundled");
+
+/// Its exit code, its output and its errors.
+fn run(site: &Site, words: &str) -> (i32, String, String) {
+    let output = command(BUNDLED, &site.server.url(), words).stdin(Stdio::null()).output().unwrap();
+    (output.status.code().unwrap(), text(&output).0, text(&output).1)
+}
+
+fn parsed(site: &Site, words: &str) -> Value {
+    serde_json::from_str(&run(site, &format!("{words} --json")).1).unwrap()
+}
+
+#[tokio::test]
+async fn jobs_are_listed_and_changed_by_filter() {
+    let site = Site::new().await;
+    let worker = site.worker("");
+    jobs::enqueue_all(
+        (0..130).map(|n| contracts::chatty(format!("{} {n}", ["Timeout", "refused"][n / 120]))),
+    )
+    .await
+    .unwrap();
+    until!(site.stats().await.dead == 130);
+    assert_eq!(parsed(&site, "workers")["workers"][0]["queues"], json!(["default"]));
+    drop(worker);
+    let later = contracts::poison().enqueue_in(std::time::Duration::from_hours(1)).await.unwrap();
+
+    let count =
+        |filters| parsed(&site, &format!("list {filters}"))["jobs"].as_array().unwrap().len();
+    let filters = ["", "-l none", "--error timeout -l 500", "--state Scheduled,ready"];
+    assert_eq!(filters.map(count), [50, 131, 120, 1]);
+    assert_eq!(parsed(&site, "errors")["errors"][0]["count"], 120);
+    let table = run(&site, "list --limit 2").1;
+    let columns = Vec::from_iter(
+        table
+            .lines()
+            .map(|line| line.find("STATE").or(line.find("scheduled")).or(line.find("dead "))),
+    );
+    assert!(columns.len() == 3 && columns.iter().all(|column| *column == columns[0]), "{table}");
+
+    for (words, code, said) in [
+        (
+            "retry --error timeout",
+            1,
+            "this would retry 120 jobs (120 dead) in default, and there is no terminal to ask on: add --yes",
+        ),
+        ("retry --all --dry-run", 0, "would retry 130 jobs"),
+        ("retry", 2, "required"),
+        ("delete --error= --yes", 2, "it is blank"),
+        ("cancel --state dead --yes", 1, "cannot cancel jobs that are dead"),
+        ("list --state daed", 2, "did you mean `dead`?"),
+        ("list --queue defalt", 3, "did you mean `default`?"),
+        ("show default.0.00000000000000000000000000000000", 3, "there is no record"),
+        ("retry --error timeout --yes", 0, "retried 120 jobs"),
+        ("delete --state dead -y", 0, "deleted 10 jobs"),
+        (&format!("retry {}", later.id()), 0, "retried default.0."),
+        (&format!("retry {}", later.id()), 1, "it is ready"),
+        ("pause default", 0, "paused queue `default`"),
+        (&format!("show {}", later.id()), 0, "Why\n  Queue `default` is paused.\n"),
+        ("resume default", 0, "resumed"),
+        (
+            "pause defalt",
+            0,
+            "warning: no queue named `defalt` has been used; did you mean `default`?",
+        ),
+        ("cancel --name chatty -y --json", 0, r#"{"done":120,"matched":120,"skipped":{}}"#),
+    ] {
+        let (exit, out, error) = run(&site, words);
+        assert_has(out + &error, said);
+        assert_eq!(exit, code, "{words}");
+    }
+    let stats = site.stats().await;
+    assert_eq!((stats.ready, stats.dead, stats.finished, stats.paused), (1, 0, 120, false));
+    crate::audit::audit(&mut site.server.connection(), "default");
+}
+
+#[tokio::test]
+async fn on_a_terminal_a_bulk_action_asks_first() {
+    let site = Site::new().await;
+    site.quick("a").await;
+    for (answer, left) in [("\n", 1), ("Y\n", 0)] {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut keyboard = std::fs::File::from(terminal.master);
+        keyboard.write_all(answer.as_bytes()).unwrap();
+        let output = command(BUNDLED, &site.server.url(), "cancel --all")
+            .stdin(terminal.slave)
+            .output()
+            .unwrap();
+        assert_has(text(&output).1, "This will cancel 1 job (1 ready) in default. Go on? [y/N]");
+        assert_eq!((site.stats().await.ready, output.status.success()), (left, left == 0));
+    }
+}
+
+#[tokio::test]
+async fn no_command_lets_a_users_text_drive_the_terminal_or_shows_what_is_redacted() {
+    let site = Site::new().await;
+    let (worker, job) = (
+        site.worker(""),
+        contracts::chatty(NASTY.into()).header(NASTY, NASTY).enqueue().await.unwrap(),
+    );
+    reaches(&job, State::Dead).await;
+    let call = crate::dashboard::rude(NASTY.into(), "hunter2".into());
+    call.schedule("yearly", jobs::Schedule::cron("0 0 1 1 *")).await.unwrap();
+    site.client.queue("default").unwrap().pause().await.unwrap();
+    crate::dashboard::rude(NASTY.into(), "hunter2".into()).enqueue().await.unwrap();
+    for words in ["list", &format!("show {}", job.id()), "errors", "schedules", "limits"] {
+        for words in [words, &format!("{words} --json")] {
+            let out = site.run(BUNDLED, words);
+            assert!(
+                out.contains("<script>")
+                    && !out.contains(['\x1b', '\u{9b}', '\u{202e}'])
+                    && !out.contains("hunter2"),
+                "{words}: {out}"
+            );
+        }
+    }
+    assert_eq!(parsed(&site, &format!("show {}", job.id()))["error"], NASTY);
+    assert!(!worker.output().contains(['\x1b', '\u{9b}', '\u{202e}']));
+}
+
+#[tokio::test]
+async fn stats_can_be_watched_through_an_outage() {
+    let mut site = Site::on(Server::durable()).await;
+    site.quick("a").await;
+    let watcher = site.spawn(BUNDLED, "stats --watch");
+    says(&watcher, "0/s").await;
+    site.server.kill();
+    says(&watcher, "error: ").await;
+    site.server.restart();
+    crate::app::say("b".into()).queue("vip").enqueue().await.unwrap();
+    says(&watcher, "vip: no worker").await;
+}
+
+#[tokio::test]
+async fn doctor_finds_each_fault_and_gives_its_cure() {
+    let site = Site::on(Server::durable()).await;
+    let _worker = site.worker("");
+    site.quick("a").await;
+    site.settles_at(1).await;
+    let troubles = || {
+        let report = parsed(&site, "doctor");
+        let findings =
+            report["findings"].as_array().unwrap().iter().filter(|it| it["level"] != "ok");
+        String::from_iter(findings.map(|it| {
+            format!(
+                "{} {} {} {}\n",
+                it["level"],
+                it["check"],
+                it["finding"],
+                it["cure"].as_str().unwrap()
+            )
+        }))
+    };
+    assert_eq!((troubles(), run(&site, "doctor").0), (String::new(), 0));
+
+    for queue in ["defalt", "broken"] {
+        crate::app::say("a".into()).queue(queue).enqueue().await.unwrap();
+    }
+    site.server.run::<()>("DEL jobs:{broken.0}:normal");
+    let used: u64 = site.server.info("used_memory").unwrap();
+    site.server.run::<()>("CONFIG SET appendonly no");
+    site.server.run::<()>(&format!("CONFIG SET maxmemory {}", used / 2));
+    assert_has(troubles(), r#""memory""#);
+    site.server.run::<()>("CONFIG SET maxmemory 0");
+    site.server.run::<()>("CONFIG SET maxmemory-policy allkeys-lru");
+    let found = troubles();
+    for part in [
+        r#""error" "eviction" "Under allkeys-lru, a full server deletes jobs." Set `maxmemory-policy noeviction`."#,
+        "no append-only file",
+        "Run `worker --queue defalt`, or did you mean `default`?",
+        "It has 1 job stored and in no state",
+    ] {
+        assert_has(&found, part);
+    }
+    assert_eq!(run(&site, "doctor").0, 1);
+    assert_eq!(parsed(&site, "list --queue broken --scan")["jobs"][0]["args"]["text"], "a");
+}
+
+#[tokio::test]
+async fn a_file_of_jobs_is_read_as_people_save_it_or_not_sent_at_all() {
+    let (site, directory) = (Site::new().await, tempfile::tempdir().unwrap());
+    let enqueue = |name: &str, bytes: &[u8]| {
+        std::fs::write(directory.path().join("jobs.jsonl"), bytes).unwrap();
+        let words = format!("enqueue {name} --from jobs.jsonl");
+        text(&command(WORKER, &site.server.url(), &words).current_dir(&directory).output().unwrap())
+    };
+    for (name, file, cause) in [
+        (
+            "pass",
+            &b"{\"tag\":\"a\"}\r\n\r\n{\"tga\":\"b\"}"[..],
+            "line 3: pass: no argument is named `tga`; did you mean `tag`?",
+        ),
+        ("pass", b"{\"tag\":\"a\"}\n{\"tag\":\"b\"\n{\"tag\":\"c\"}", "line 2: it is not JSON"),
+        ("pass", b"{\"tag\":\"a\"}\n{\"tag\":\"caf\xe9\"}", "line 2: it is not UTF-8"),
+        (
+            "pass",
+            b"[\n{\"tag\":\"a\"},\n{\"tag\":7}]",
+            "line 3: pass: argument `tag`: invalid type",
+        ),
+        (
+            "pass",
+            format!("{{\"tag\":\"a\"}}\n{{\"tag\":\"{}\"}}", "x".repeat(2 << 20)).as_bytes(),
+            "line 2: cannot enqueue `pass`: its payload is",
+        ),
+        ("", br#"{"tag":"a"}"#, "line 1: unknown field `tag`"),
+        (
+            "",
+            b"{\"name\":\"poison\"}\n{\"name\":\"posion\"}",
+            "line 2: no job is named `posion`; did you mean `poison`?",
+        ),
+        ("", br#"{"name":"poison","at":"01/02/2030"}"#, "line 1: `at`: it is not a time"),
+        (
+            "charge",
+            br#"{"dollars":1,"card":4111}"#,
+            "argument `card`: its value, which is redacted, does not fit",
+        ),
+        ("charge", br#"{"dollars":1,"card":"[redacted]"}"#, "give its real value"),
+    ] {
+        assert_has(enqueue(name, file).1, cause);
+    }
+    assert_eq!(site.client.stats().await.unwrap(), []);
+
+    let lines = "\u{feff}{\"tag\": \"é\"}\r\n\r\n  {\r\n \"tag\": \"b\"\r\n}\r";
+    for file in [lines.as_bytes(), &Vec::from_iter(lines.encode_utf16().flat_map(u16::to_le_bytes))]
+    {
+        let (ids, mut tags) = (enqueue("pass", file).0, Vec::new());
+        for id in ids.lines() {
+            tags.push(
+                site.client
+                    .handle::<contracts::pass>(id.parse().unwrap())
+                    .args()
+                    .await
+                    .unwrap()
+                    .tag,
+            );
+        }
+        assert_eq!(tags, ["é", "b"]);
+    }
+    let mixed = r#"{"name": "pass", "args": {"tag": "a"}}"#.repeat(600)
+        + r#"{"name": "poison", "in": "2 hours"}"#;
+    assert_eq!(enqueue("", mixed.as_bytes()).0.lines().count(), 601);
+    assert_eq!((site.stats().await.ready, site.stats().await.scheduled), (604, 1));
+}
+
+#[test]
+fn a_shell_completes_commands_and_flags() {
+    let script = text(&command(BUNDLED, "", "completions bash").output().unwrap()).0;
+    let complete = r#"COMP_WORDS=(bundled retry --dr); COMP_CWORD=2; _bundled bundled --dr retry; echo "${COMPREPLY[@]}""#;
+    let output = std::process::Command::new("bash")
+        .arg("-c")
+        .arg(format!("{script}\n{complete}"))
+        .output()
+        .unwrap();
+    assert_eq!(text(&output).0, "--dry-run\n");
+}
