@@ -25,10 +25,6 @@ impl Bench {
         self.server.run::<()>("FLUSHALL");
     }
 
-    fn worker(&self) -> Worker {
-        Worker::new(self.client.clone()).queue("default")
-    }
-
     fn redis_time(&self) -> Duration {
         redis_time(&self.server)
     }

@@ -99,7 +99,9 @@ async fn beside_a_million(bench: &Bench) -> anyhow::Result<()> {
         let act = async || {
             let jobs = ops.select(&filter, |_| ()).await.expect("Redis answers");
             assert!(
-                ops.act_all(verb, jobs, |_| ()).await.is_ok_and(|outcome| outcome.done >= DEAD)
+                ops.act_all(verb, jobs, &[state], |_| ())
+                    .await
+                    .is_ok_and(|outcome| outcome.done >= DEAD)
             );
         };
         figures.push(

@@ -106,24 +106,28 @@ fn spec(model: &Model<'_>, options: &Options) -> TokenStream {
 /// Both methods name `Argument` with the span of the user's type, so that the compiler reports a
 /// type that is not serialisable once, and there.
 fn codec(model: &Model<'_>, options: &Options) -> TokenStream {
-    let (writer, arguments) = (local("writer"), local("arguments"));
+    let (writer, arguments, value) = (local("writer"), local("arguments"), local("value"));
     let count = model.owned().count() as u32;
     let writes = model.owned().map(|owned| {
         let (field, ty, name) = (&owned.field, owned.ty, &owned.names[0]);
         quote!(#writer.put(#name, &self.#field, <#ty as ::jobs::Argument>::encode)?;)
     });
     let reads = model.owned().map(|owned| {
-        let (field, ty, names) = (&owned.field, owned.ty, &owned.names);
+        let (ty, names) = (owned.ty, &owned.names);
         let mut decode = quote!(<#ty as ::jobs::Argument>::decode);
         if owned.redacted {
             decode = quote!(|value| ::jobs::internal::decode_redacted(#decode, value));
         }
         let how = quote!(&[#(#names),*], #decode);
         match &owned.default {
-            Some(default) => quote!(#field: #arguments.optional(#how)?.unwrap_or_else(|| #default)),
-            None => quote!(#field: #arguments.required(#how)?),
+            Some(default) => {
+                quote!(#arguments.optional(#how).map(|#value| #value.unwrap_or_else(|| #default)))
+            }
+            None => quote!(#arguments.required(#how)),
         }
     });
+    let fields = model.owned().map(|owned| &owned.field);
+    let results: Vec<_> = (0..count).map(|index| local(&format!("read{index}"))).collect();
     let migration = options.migrate.as_ref().map(|function| {
         let (upgraded, call) = (local("upgraded"), quote_spanned!(function.span()=> ::jobs::internal::migrated::<Self, _>(#arguments, #function)));
         quote!(if let ::core::option::Option::Some(#upgraded) = #call { return #upgraded; })
@@ -138,7 +142,9 @@ fn codec(model: &Model<'_>, options: &Options) -> TokenStream {
 
         fn read(#arguments: &::jobs::internal::Arguments<'_>) -> ::core::result::Result<Self, #error> {
             #migration
-            ::core::result::Result::Ok(Self { #(#reads),* })
+            #(let #results = #reads;)*
+            #error::first_lasting(&[#(#results.as_ref().err()),*])?;
+            ::core::result::Result::Ok(Self { #(#fields: #results?),* })
         }
     }
 }

@@ -77,8 +77,9 @@ end
 local function trim_ready(most)
   for priority, list in pairs(READY) do
     local dropped = 0
-    for _, id in ipairs((meta.tombstones or 0) > 0 and call('LRANGE', list, 0, most - 1) or {}) do
-      if call('HEXISTS', key.tombstones, id) == 0 then
+    while dropped < most and (meta.tombstones or 0) > 0 do
+      local id = call('LINDEX', list, dropped)
+      if not id or call('HEXISTS', key.tombstones, id) == 0 then
         break
       end
       use_tombstone(id)
@@ -92,7 +93,7 @@ local function trim_ready(most)
 end
 
 local function conclude(reply, jobs_done)
-  trim_ready(2 * jobs_done)
+  trim_ready(2 * jobs_done + TOMBSTONES_TRIMMED)
   commit()
   if news then
     wake()

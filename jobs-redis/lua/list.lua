@@ -7,7 +7,8 @@
 -- reply    {items: [[id, job]], next: a mark}
 --
 -- A state has one or more sources. Each gives up to `limit` entries from past a mark, as
--- {id, at, after}, where the last two are the entry's own mark. A scan also returns its next cursor.
+-- {id, at, after}, where the last two are the entry's own mark. A scan also returns its next cursor,
+-- and how many entries it passed over.
 
 local bytes = BATCH_BYTES / 2
 
@@ -107,9 +108,13 @@ local function scan(target, wanted)
     local most = min(limit, math.ceil(bytes / math.max(meta.largest or 0, 1)))
     local page, entries = call('HSCAN', target, string.format('%.0f', at), 'COUNT', most), {}
     for i = 1, #page[2], 2 do
-      entries[#entries + 1] = wanted(page[2][i], page[2][i + 1]) and { id = page[2][i] } or nil
+      if wanted(page[2][i], page[2][i + 1]) then
+        entries[#entries + 1] = { id = page[2][i] }
+      else
+        bytes = bytes - #page[2][i + 1]
+      end
     end
-    return entries, tonumber(page[1])
+    return entries, tonumber(page[1]), #page[2] / 2 - #entries
   end
 end
 
@@ -156,7 +161,7 @@ end
 
 local source, at, after, left = request.source, request.at, request.after, request.limit
 while sources[source + 1] and left > 0 and bytes > 0 do
-  local entries, cursor = sources[source + 1](at, after, left)
+  local entries, cursor, passed = sources[source + 1](at, after, left)
   local is_spent = cursor == 0 or (not cursor and #entries < left)
   for _, entry in ipairs(entries) do
     if bytes <= 0 and not cursor then
@@ -169,7 +174,7 @@ while sources[source + 1] and left > 0 and bytes > 0 do
   if is_spent then
     source, at, after = source + 1, 0, ''
   elseif cursor then
-    at, left = cursor, 0
+    at, left = cursor, left - math.max(passed, 1)
   end
 end
 return cmsgpack.pack({ items = found, next = sources[source + 1] and { source = source, at = at, after = after } })

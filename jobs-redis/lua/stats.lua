@@ -7,16 +7,19 @@ end
 -- Due jobs stay in `scheduled` until a worker comes, but they wait for nothing else.
 local due = call('ZCOUNT', key.scheduled, '-inf', now)
 
--- The oldest is at the front of a list, unless many tombstones are.
+-- The oldest is at the front of a list. Past tombstones, it is looked for in steps that grow.
 local oldest = due > 0 and first_score(key.scheduled) or nil
 for _, list in pairs(READY) do
-  for _, id in ipairs(call('LRANGE', list, 0, TOMBSTONES_SKIPPED)) do
+  local at, last = 0, call('LLEN', list) - 1
+  while at <= last do
+    local id = call('LINDEX', list, at)
     if call('HEXISTS', key.tombstones, id) == 0 then
       local record, body = call('HGET', key.records, id), call('HGET', key.bodies, id)
       local again = record and byte(record) ~= 0 and cmsgpack.unpack(record).again
       oldest = min(oldest or now, again or body and first_due(body) or now)
       break
     end
+    at = math.max(at + 1, min(at + math.floor(at / 4), last))
   end
 end
 

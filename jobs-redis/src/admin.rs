@@ -9,7 +9,7 @@ use jobs_core::store::{
     ACTED_JOBS, FlowPage, Graph, KeyInfo, LISTED_JOBS, Layout, LayoutStep, LeaseInfo, Listing,
     Mark, Millis, Paged, Partition, ServerInfo, Span, StoreResult, Tally, Uid,
 };
-use jobs_core::{JobInfo, QueueSettings, QueueStats};
+use jobs_core::{JobInfo, QueueSettings, QueueStats, State};
 use redis::InfoDict;
 use serde::Deserialize;
 use serde_bytes::ByteBuf;
@@ -78,10 +78,14 @@ impl Admin for RedisStore {
         partition: &Partition,
         ids: &[Uid],
         action: Action,
+        states: &[State],
     ) -> StoreResult<Vec<Acted>> {
         let (script, token) = (&self.0.scripts.act_all, Uid::fresh());
         let ids: Vec<_> = ids.iter().take(ACTED_JOBS).flat_map(|id| id.0).collect();
-        let request = request::action(action, &token).and(table! { ids: ids });
+        let states =
+            states.iter().map(|state| (state.to_string().into_bytes().into(), true.into()));
+        let request = request::action(action, &token)
+            .and(table! { ids: ids, states: request::Lua::Table(states.collect()) });
         unpack(
             self.invoke(script, &self.invocation(script, partition, Some(token), &request)).await?,
         )
@@ -116,8 +120,14 @@ impl Admin for RedisStore {
         &self,
         partition: &Partition,
         from: &Mark,
+        by_time: bool,
     ) -> StoreResult<Paged<(String, ByteBuf, Millis)>> {
-        self.run(&self.0.scripts.timetable, partition, &request::mark(from)).await
+        self.run(
+            &self.0.scripts.timetable,
+            partition,
+            &request::mark(from).and(table! { by_time: by_time }),
+        )
+        .await
     }
 
     async fn steps(

@@ -146,7 +146,7 @@ fn header(clustered: bool, body: &str) -> String {
         ("LISTED_BYTES", store::LISTED_BYTES.to_string()),
         ("CLAIMS_COUNTED", store::CLAIMS_COUNTED.to_string()),
         ("GRAPH_EDGES", store::GRAPH_EDGES.to_string()),
-        ("TOMBSTONES_SKIPPED", store::TOMBSTONES_SKIPPED.to_string()),
+        ("TOMBSTONES_TRIMMED", store::TOMBSTONES_TRIMMED.to_string()),
         // In `edges`, before a flow's id. It sorts after every edge.
         ("FLOW_LISTED", format!("'{}'", r"\255".repeat(17))),
         ("TIERS", format!("{{ {} }}", tiers.join(", "))),

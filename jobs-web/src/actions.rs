@@ -67,6 +67,8 @@ impl Notices {
     }
 }
 
+type Fields = serde_json::Map<String, serde_json::Value>;
+
 enum Change {
     Pause(String, bool),
     One(Verb, JobId),
@@ -129,15 +131,15 @@ impl Change {
                     );
                     notice.outcome.clone_from(outcome);
                 };
-                Ok(ops.act_all(verb, jobs, report).await?.in_words(verb))
+                Ok(ops.act_all(verb, jobs, &filter.states, report).await?.in_words(verb))
             }
         }
     }
 }
 
 /// The inner error is that of a change that was begun. It goes on if the browser goes away.
-async fn change(app: Arc<App>, params: &Params) -> Result<Result<Notice>> {
-    let (change, notice) = (Change::read(params)?, app.notices.open()?);
+async fn change(app: Arc<App>, fields: Fields) -> Result<Result<Notice>> {
+    let (change, notice) = (Change::read(&Params::strictly(fields)?)?, app.notices.open()?);
     let shared = notice.clone();
     shared.lock().message = "working…".into();
     let task = tokio::spawn(async move {
@@ -155,15 +157,17 @@ async fn change(app: Arc<App>, params: &Params) -> Result<Result<Notice>> {
     })
 }
 
-pub(crate) async fn from_form(State(app): State<Arc<App>>, Form(params): Form<Params>) -> Response {
+pub(crate) async fn from_form(State(app): State<Arc<App>>, Form(fields): Form<Fields>) -> Response {
     // Only ever one of these pages.
     let is_page = |back: &&str| {
         let page = back.split('?').next().unwrap_or_default();
         pages::NAMES.contains(&page) && back.bytes().all(|byte| byte.is_ascii_graphic())
     };
-    match change(app, &params).await {
-        Ok(_) => Redirect::to(params.back.as_deref().filter(is_page).unwrap_or("overview"))
-            .into_response(),
+    let back = fields.get("back").and_then(|back| back.as_str().map(String::from));
+    match change(app, fields).await {
+        Ok(_) => {
+            Redirect::to(back.as_deref().filter(is_page).unwrap_or("overview")).into_response()
+        }
         Err(error) => (Problem::status(&error), format!("{}\n", Printable(&error.to_string())))
             .into_response(),
     }
@@ -171,10 +175,10 @@ pub(crate) async fn from_form(State(app): State<Arc<App>>, Form(params): Form<Pa
 
 pub(crate) async fn from_json(
     State(app): State<Arc<App>>,
-    params: Result<Json<Params>, JsonRejection>,
+    fields: Result<Json<Fields>, JsonRejection>,
 ) -> Result<Response, Problem> {
     let notice =
-        change(app, &params.map_err(|rejection| invalid(rejection.body_text()))?.0).await??;
+        change(app, fields.map_err(|rejection| invalid(rejection.body_text()))?.0).await??;
     Ok((if notice.ended.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(notice))
         .into_response())
 }

@@ -3,6 +3,7 @@
 use jobs_core::ops::{Filter, Period};
 use jobs_core::{Error, ErrorKind, Result, State};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 use std::str::FromStr;
 
 /// A field that is blank counts as absent.
@@ -21,6 +22,8 @@ pub(crate) struct Params {
     pub(crate) name: Option<String>,
     #[serde(deserialize_with = "filled")]
     pub(crate) error: Option<String>,
+    /// A key as it is stored, as a JSON string, since forms change line ends.
+    pub(crate) key: Option<String>,
     /// Blank, it is the group whose error is.
     pub(crate) like: Option<String>,
     #[serde(deserialize_with = "filled")]
@@ -43,6 +46,16 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 impl Params {
+    /// For a change, where a blank filter would select every job.
+    pub(crate) fn strictly(fields: Map<String, Value>) -> Result<Self> {
+        let is_blank =
+            |value: &Value| value.as_str().map_or(value.is_null(), |it| it.trim().is_empty());
+        if let Some((name, _)) = fields.iter().find(|(name, it)| *name != "like" && is_blank(it)) {
+            return Err(invalid(format!("`{name}` is blank: give it a value, or leave it out")));
+        }
+        Self::deserialize(Value::Object(fields)).map_err(|error| invalid(error.to_string()))
+    }
+
     pub(crate) fn of_queue(queue: &str) -> Self {
         Self { queue: Some(queue.into()), ..Self::default() }
     }
@@ -65,7 +78,12 @@ impl Params {
 
     pub(crate) fn filter(&self, states: &[State]) -> Filter {
         let Self { queue, name, error, like, q: text, .. } = self.clone();
-        Filter { queue, states: states.into(), name, error, like, text }
+        let key = self.stored_key();
+        Filter { queue, states: states.into(), name, error, key, like, text }
+    }
+
+    pub(crate) fn stored_key(&self) -> Option<String> {
+        self.key.as_ref().map(|key| serde_json::from_str(key).unwrap_or_else(|_| key.clone()))
     }
 
     /// A relative link to `page`, with these.

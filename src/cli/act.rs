@@ -36,7 +36,7 @@ pub(super) async fn run(ops: &Ops, verb: Verb, args: ActArgs, json: bool) -> Out
         bar.set_position(outcome.handled());
         done = outcome.done;
     };
-    let outcome = ops.act_all(verb, jobs, report).await;
+    let outcome = ops.act_all(verb, jobs, &filter.states, report).await;
     drop(bar);
     let outcome = outcome.inspect_err(|_| {
         complain("warning", &format!("{} at least {done} of {matched} before this", verb.past()))

@@ -253,8 +253,8 @@ pub(super) struct ActArgs {
 #[derive(Args)]
 pub(super) struct CheckArgs {
     /// The queues that this build's workers will serve [default: check every queue]
-    #[arg(long = "queue", short, value_name = "NAME", value_parser = filled, value_delimiter = ',')]
-    pub(super) queues: Vec<String>,
+    #[arg(long = "queue", short, value_name = "NAME", value_parser = queue, value_delimiter = ',')]
+    pub(super) queues: Vec<(String, Option<u32>)>,
     /// Pass over the jobs with this name, which another service runs
     #[arg(long, value_name = "NAME", value_parser = filled)]
     pub(super) ignore: Vec<String>,

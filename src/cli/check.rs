@@ -8,13 +8,9 @@ use jobs_core::ops::{Checked, Ops, counted, grouped};
 
 pub(super) async fn run(globals: &Globals, args: CheckArgs) -> Outcome {
     let ops = Ops::new(connect_shared(globals).await?);
-    for queue in &args.queues {
-        ops.expect_queue(queue)
-            .await
-            .unwrap_or_else(|error| super::output::complain("warning", &error.to_string()));
-    }
+    let queues = Vec::from_iter(args.queues.into_iter().map(|(name, _weight)| name));
     let bar = progress("checked", None);
-    let checked = ops.check(&args.queues, &args.ignore, |count| bar.set_position(count)).await?;
+    let checked = ops.check(&queues, &args.ignore, |count| bar.set_position(count)).await?;
     drop(bar);
     let printed = if globals.json { print_json(&checked) } else { print(report(&checked)) };
     match checked.stranded {

@@ -19,6 +19,7 @@ impl Filters {
             name,
             error,
             like: None,
+            key: None,
             text,
         }
     }

@@ -42,3 +42,9 @@ pub async fn chatty(text: String) -> Result<(), String>;
 /// Is at version 2 in the `next` program, which migrates it.
 #[job]
 pub async fn charge(dollars: f64, #[arg(redact)] card: String);
+
+#[job]
+pub async fn counted() -> u64;
+
+#[job]
+pub async fn billed(number: u64, #[arg(redact)] card: String);

@@ -179,7 +179,8 @@ async fn mistakes_get_a_status_and_a_cause() {
     let (port, job) = (open(&app).await, say("a".into()).enqueue().await.unwrap());
     for (path, status, cause) in [
         ("jobs?state=daed", 400, "did you mean `dead`?"),
-        ("jobs?from=x", 400, "`from` is not"),
+        ("jobs?state=ready&from=x", 400, "`from` is not"),
+        ("jobs?from=x", 400, "`from` needs the `state`"),
         ("jobs?stat=dead", 400, "unknown field `stat`"),
         ("jobs?queue=defalt", 404, "did you mean `default`?"),
         ("job?id=default.0.00000000000000000000000000000000", 404, "no record"),
@@ -191,6 +192,8 @@ async fn mistakes_get_a_status_and_a_cause() {
     }
     for (change, status, cause) in [
         (json!({"verb": "retry", "id": job.id()}), 409, "it is ready"),
+        (json!({"verb": "delete", "state": "ready", "name": " "}), 400, "`name` is blank"),
+        (json!({"verb": "delete", "state": "ready", "id": null}), 400, "`id` is blank"),
         (json!({"verb": "delete"}), 400, "the `state` of many"),
         (json!({"verb": "delete", "state": "ready", "queu": "vip"}), 400, "unknown field `queu`"),
         (json!({"verb": "pause", "queue": "nope"}), 404, "no queue named"),
@@ -330,4 +333,21 @@ async fn alone_it_checks_the_host_and_needs_a_password_to_leave_loopback() {
         200
     );
     assert!(!guarded.output().contains("hunter2"));
+}
+
+#[job(key = door, concurrency = 1)]
+async fn knock(door: u32, _times: u32) {}
+
+#[tokio::test]
+async fn the_waiting_jobs_of_a_key_are_only_its_own() {
+    let app = App::redis().await;
+    jobs::enqueue_all([7, 7, 7, 77, 77].map(|door| knock(door, 7))).await.unwrap();
+    let port = open(&app).await;
+    let page = get(port, "/admin/jobs/limits").await.body;
+    let links = page.split('"').filter(|part| part.starts_with("jobs?state=waiting"));
+    let mut counts = Vec::new();
+    for link in links.map(|link| format!("/admin/jobs/api/{}", link.replace("&amp;", "&"))) {
+        counts.push(get(port, &link).await.json()["jobs"].as_array().unwrap().len());
+    }
+    assert_eq!(counts, [2, 1]);
 }

@@ -132,3 +132,17 @@ async fn check_names_all_that_a_deploy_would_strand() {
     assert_has(&report, "`nothing`: this build does not know its argument `extra`");
     assert_eq!(site.stats().await.ready, 305, "checking changes nothing");
 }
+
+#[tokio::test]
+async fn check_reads_past_an_input_that_does_not_exist_yet() {
+    let site = Site::new().await;
+    let mut flow = jobs::Flow::new();
+    let number = flow.add(contracts::counted::with());
+    flow.add(contracts::billed::with(number, "4111".to_string()));
+    flow.enqueue().await.unwrap();
+    let check = |flags| command(NEXT, &site.server.url(), flags).output().unwrap();
+    let report = text(&check("check --queue default:3 --ignore counted")).0;
+    assert_has(&report, "`billed`: argument `card`: its value, which is redacted, does not fit");
+    assert!(!report.contains("4111"), "{report}");
+    assert_eq!(check("check --queue defualt").status.code(), Some(3));
+}

@@ -11,6 +11,7 @@ on_every_store!(Clocked:
     pages_keep_their_place_among_equal_times,
     the_age_of_a_queue_is_that_of_its_oldest_ready_job,
     cancelling_a_backlog_leaves_no_tombstones,
+    the_age_of_a_queue_is_found_behind_many_tombstones,
     history_has_each_span_and_forgets_old_ones,
 );
 
@@ -52,8 +53,19 @@ async fn pages_keep_their_place_among_equal_times(s: Clocked) {
     s.end(&s.claim(s.join().await, 299).await, dead()).await;
     let newest = s.page(Some(State::Dead), Mark::default(), 20).await;
     assert_eq!(
-        s.store.act_all(&s.partition, &ids(&newest.items), Action::Retry).await.unwrap(),
+        s.store
+            .act_all(&s.partition, &ids(&newest.items), Action::Retry, &[State::Dead])
+            .await
+            .unwrap(),
         [Acted::Done; 20]
+    );
+    // A deletion that had selected them too comes late.
+    assert_eq!(
+        s.store
+            .act_all(&s.partition, &ids(&newest.items), Action::Delete, &[State::Dead])
+            .await
+            .unwrap(),
+        [Acted::Refused(State::Ready); 20]
     );
     let older = s.page(Some(State::Dead), newest.next.unwrap(), 20).await;
     assert!(ids(&older.items).iter().eq(all[260..280].iter().rev()));
@@ -78,12 +90,23 @@ async fn the_age_of_a_queue_is_that_of_its_oldest_ready_job(s: Clocked) {
     );
 }
 
+async fn the_age_of_a_queue_is_found_behind_many_tombstones(s: Clocked) {
+    let all = s.plain(1001).await;
+    for chunk in all[..1000].rchunks(ACTED_JOBS) {
+        s.store.act_all(&s.partition, chunk, Action::Delete, &State::ALL).await.unwrap();
+    }
+    s.advance(5000);
+    assert_eq!(s.stats().await.oldest_ready, Some(Duration::from_secs(5)));
+}
+
 async fn cancelling_a_backlog_leaves_no_tombstones(s: Clocked) {
     let (all, run) = (s.plain(120).await, s.join().await);
     let held = s.claim(run, 1).await;
     let mut answers = Vec::new();
     for chunk in all.chunks(ACTED_JOBS) {
-        answers.extend(s.store.act_all(&s.partition, chunk, Action::Delete).await.unwrap());
+        answers.extend(
+            s.store.act_all(&s.partition, chunk, Action::Delete, &State::ALL).await.unwrap(),
+        );
     }
     assert_eq!(answers, [&[Acted::Refused(State::Running)], &[Acted::Done; 119][..]].concat());
     assert!(!s.complete(&held).await.outlook.ready);
@@ -156,7 +179,8 @@ async fn jobs_are_acted_on_one_by_one_when_there_are_too_many_claims_to_search()
     let ops = jobs_core::ops::Ops::new(jobs::Client::new(s.store.clone(), Default::default()));
     let jobs =
         all.iter().map(|id| (jobs::JobId::new(s.partition.clone(), *id), State::Ready)).collect();
-    let outcome = ops.act_all(jobs_core::ops::Verb::Delete, jobs, |_| ()).await.unwrap();
+    let outcome =
+        ops.act_all(jobs_core::ops::Verb::Delete, jobs, &[State::Ready], |_| ()).await.unwrap();
     assert_eq!((outcome.done, outcome.skipped["running by then"]), (10, 250));
     s.audit();
 }

@@ -37,6 +37,7 @@ impl<T: Serialize + DeserializeOwned> Argument for T {
     fn decode(value: Value<'_>) -> Result<Self, String> {
         match value {
             Value::Packed(bytes) => super::decode_scanned(bytes),
+            Value::Pending => Err("it is the result of a job that has yet to end".into()),
             Value::Json(text) => serde_json::from_str(text).map_err(|error| {
                 // The position is within this one value, which would mislead.
                 let position = format!(" at line {} column {}", error.line(), error.column());
@@ -48,32 +49,48 @@ impl<T: Serialize + DeserializeOwned> Argument for T {
 
 /// Decodes an argument whose value must not be quoted in an error.
 pub fn decode_redacted<T>(decode: Decode<T>, value: Value<'_>) -> Result<T, String> {
-    decode(value).map_err(|_| "its value, which is redacted, does not fit its type".into())
+    decode(value).map_err(|_| MISFIT.into())
 }
+
+const MISFIT: &str = "its value, which is redacted, does not fit its type";
 
 /// One argument, not yet decoded.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Packed(&'a [u8]),
     Json(&'a str),
+    /// An input that does not exist yet.
+    Pending,
 }
 
 /// Why a call's arguments could not be written or read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ArgumentError {
     message: String,
-    /// The argument, if the trouble is that it is not there.
-    pub(crate) missing: Option<String>,
+    pub(crate) trouble: Trouble,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trouble {
+    Missing,
+    Pending,
+    Misfit,
 }
 
 impl ArgumentError {
+    /// The first that waiting for an input would not mend.
+    pub fn first_lasting(errors: &[Option<&Self>]) -> Result<(), Self> {
+        let lasting = errors.iter().flatten().find(|error| error.trouble != Trouble::Pending);
+        lasting.map_or(Ok(()), |&error| Err(error.clone()))
+    }
+
     fn in_argument(name: &str, cause: &str) -> Self {
         let message = format!("argument `{}`: {}", Printable(name), Printable(cause));
         Self::malformed(shorten(message, 1000))
     }
 
     pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
-        Self { message: cause.to_string(), missing: None }
+        Self { message: cause.to_string(), trouble: Trouble::Misfit }
     }
 }
 
@@ -116,6 +133,8 @@ pub struct Arguments<'a> {
     pub(super) values: Vec<(&'a str, Value<'a>)>,
     /// That of the payload, unless they are for the current one.
     pub(super) version: Option<u32>,
+    /// Those that were redacted in the build that stored them.
+    pub(super) redacted: Vec<String>,
 }
 
 impl<'a> Arguments<'a> {
@@ -131,7 +150,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn new(values: Vec<(&'a str, Value<'a>)>) -> Self {
-        Self { values, version: None }
+        Self { values, version: None, redacted: Vec::new() }
     }
 
     pub(crate) fn none() -> Self {
@@ -144,7 +163,7 @@ impl<'a> Arguments<'a> {
         )
     }
 
-    /// Adds the values of a job's inputs.
+    /// Adds the values of a job's inputs. Those that are not given are pending.
     pub(crate) fn add(
         &mut self,
         extras: &'a super::Extras,
@@ -155,6 +174,8 @@ impl<'a> Arguments<'a> {
                 .map_err(|why| ArgumentError::in_argument(name, why))?;
             self.values.push((name, Value::Packed(value)));
         }
+        let pending = extras.inputs.keys().skip(values.len());
+        self.values.extend(pending.map(|name| (name.as_str(), Value::Pending)));
         Ok(())
     }
 
@@ -182,7 +203,14 @@ impl<'a> Arguments<'a> {
         let found =
             names.iter().find_map(|name| self.values.iter().find(|(stored, _)| stored == name));
         let read = |&(name, value): &(&str, Value<'_>)| {
-            decode(value).map_err(|cause| ArgumentError::in_argument(name, &cause))
+            decode(value).map_err(|cause| {
+                let is_redacted = self.redacted.iter().any(|redacted| redacted == name);
+                let is_pending = matches!(value, Value::Pending);
+                ArgumentError {
+                    trouble: if is_pending { Trouble::Pending } else { Trouble::Misfit },
+                    ..ArgumentError::in_argument(name, if is_redacted { MISFIT } else { &cause })
+                }
+            })
         };
         found.map(read).transpose()
     }
@@ -192,7 +220,7 @@ impl<'a> Arguments<'a> {
         match self.optional(names, decode)? {
             Some(value) => Ok(value),
             None => decode(Value::Json("null")).map_err(|_| ArgumentError {
-                missing: Some(names[0].into()),
+                trouble: Trouble::Missing,
                 ..ArgumentError::in_argument(names[0], "it is missing")
             }),
         }

@@ -81,6 +81,7 @@ impl<'a> Envelope<'a> {
             })?,
         };
         arguments.version = Some(extras.version.unwrap_or(1));
+        arguments.redacted.clone_from(&extras.redact);
         Ok(Self { name, arguments, extras })
     }
 

@@ -1,10 +1,10 @@
 //! From the payload of an older version to today's arguments.
 
-use super::arguments::decode_redacted;
+use super::arguments::{Trouble, decode_redacted};
 use super::{Argument, ArgumentError, Arguments};
 use crate::error::{BoxError, describe};
 use crate::{Error, ErrorKind, Job, Result};
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 /// The arguments of a job that an older version enqueued, as its `migrate` function sees them.
 ///
@@ -20,8 +20,8 @@ use std::fmt;
 pub struct OldArguments<'a> {
     arguments: &'a Arguments<'a>,
     redacted: &'static [&'static str],
-    /// The first that was asked for and is not there.
-    missing: std::cell::OnceCell<String>,
+    /// Whether an input was asked for that does not exist yet.
+    has_pending: Cell<bool>,
 }
 
 impl OldArguments<'_> {
@@ -31,8 +31,8 @@ impl OldArguments<'_> {
             true => self.arguments.required(&[name], |value| decode_redacted(T::decode, value)),
             false => self.arguments.required(&[name], T::decode),
         };
-        value.map_err(|mut error| {
-            error.missing.take().map(|name| self.missing.set(name));
+        value.map_err(|error| {
+            self.has_pending.update(|it| it || error.trouble == Trouble::Pending);
             Error::new(ErrorKind::Invalid, error.to_string())
         })
     }
@@ -50,12 +50,12 @@ pub fn migrated<J: Job, E: Into<BoxError>>(
     migrate: fn(u32, &OldArguments<'_>) -> Result<J, E>,
 ) -> Option<Result<J, ArgumentError>> {
     let version = arguments.version.filter(|version| *version < J::SPEC.version)?;
-    let old = OldArguments { arguments, redacted: J::SPEC.redacted, missing: Default::default() };
+    let old = OldArguments { arguments, redacted: J::SPEC.redacted, has_pending: Cell::new(false) };
     Some(migrate(version, &old).map_err(|cause| {
         let message =
             format!("cannot migrate from version {version}: {}", describe(&*cause.into()));
         let mut error = ArgumentError::malformed(crate::text::shorten(message, 1000));
-        error.missing = old.missing.into_inner();
+        error.trouble = if old.has_pending.get() { Trouble::Pending } else { Trouble::Misfit };
         error
     }))
 }

@@ -7,6 +7,7 @@ mod json;
 mod migration;
 mod scan;
 
+pub(crate) use arguments::Trouble;
 pub use arguments::{Argument, ArgumentError, ArgumentWriter, Arguments, decode_redacted};
 pub(crate) use envelope::{Envelope, Extras};
 pub(crate) use json::{REDACTED, json};

@@ -3,7 +3,7 @@
 use super::mail::Verdict;
 use super::state::{Place, Shard};
 use crate::store::admin::{Acted, Action, Setting};
-use crate::store::{ACTED_JOBS, Due, Millis, Reason, TOMBSTONES_SKIPPED, Uid};
+use crate::store::{ACTED_JOBS, Due, Millis, Reason, TOMBSTONES_TRIMMED, Uid};
 use crate::{JobInfo, QueueSettings, QueueStats, State};
 use std::{collections::VecDeque, time::Duration};
 
@@ -49,10 +49,10 @@ impl Shard {
 
     fn oldest_ready(&self) -> Option<Millis> {
         let first = |list: &VecDeque<Uid>| {
-            let id = list
-                .iter()
-                .take(1 + TOMBSTONES_SKIPPED)
-                .find(|id| !self.tombstones.contains_key(id))?;
+            let step = |at: &usize| Some((at + 1).max((at + at / 4).min(list.len() - 1)));
+            let places = std::iter::successors(list.front().map(|_| 0), step);
+            let id =
+                places.map_while(|at| list.get(at)).find(|id| !self.tombstones.contains_key(id))?;
             Some(self.jobs[id].due())
         };
         let due = self.scheduled.first().map(|first| first.0).filter(|due| *due <= self.now);
@@ -103,16 +103,19 @@ impl Shard {
         acted
     }
 
-    pub(super) fn act_all(&mut self, ids: &[Uid], action: Action) -> Vec<Acted> {
-        let answers: Vec<_> =
-            ids.iter().take(ACTED_JOBS).map(|id| self.perform(*id, action)).collect();
+    pub(super) fn act_all(&mut self, ids: &[Uid], action: Action, states: &[State]) -> Vec<Acted> {
+        let act = |id: &Uid| match self.get(*id).map(|job| job.state) {
+            Some(state) if !states.contains(&state) => Acted::Refused(state),
+            _ => self.perform(*id, action),
+        };
+        let answers: Vec<_> = ids.iter().take(ACTED_JOBS).map(act).collect();
         self.conclude(answers.len() + 1);
         answers
     }
 
     fn conclude(&mut self, jobs_done: usize) {
         for priority in 0..self.ready.len() {
-            for _ in 0..2 * jobs_done {
+            for _ in 0..2 * jobs_done + TOMBSTONES_TRIMMED {
                 if !self.ready[priority].front().copied().is_some_and(|id| self.is_tombstone(id)) {
                     break;
                 }

@@ -6,7 +6,7 @@ use crate::store::{
     FlowPage, Graph, KeyInfo, Layout, LayoutStep, LeaseInfo, Listing, Mark, Millis, Paged,
     Partition, ServerInfo, Span, StoreResult, Tally, Uid,
 };
-use crate::{JobInfo, QueueSettings, QueueStats};
+use crate::{JobInfo, QueueSettings, QueueStats, State};
 use async_trait::async_trait;
 use serde_bytes::ByteBuf;
 use std::ops::Range;
@@ -35,9 +35,10 @@ impl Admin for MemoryStore {
         partition: &Partition,
         ids: &[Uid],
         action: Action,
+        states: &[State],
     ) -> StoreResult<Vec<Acted>> {
         tokio::task::consume_budget().await;
-        self.with(partition, |shard| shard.act_all(ids, action))
+        self.with(partition, |shard| shard.act_all(ids, action, states))
     }
 
     async fn list(
@@ -65,8 +66,9 @@ impl Admin for MemoryStore {
         &self,
         partition: &Partition,
         from: &Mark,
+        by_time: bool,
     ) -> StoreResult<Paged<(String, ByteBuf, Millis)>> {
-        self.with(partition, |shard| shard.timetable(from))
+        self.with(partition, |shard| shard.timetable(from, by_time))
     }
 
     async fn steps(

@@ -102,11 +102,15 @@ impl Shard {
         }
     }
 
-    pub(super) fn timetable(&self, from: &Mark) -> Paged<(String, ByteBuf, Millis)> {
+    pub(super) fn timetable(&self, from: &Mark, by_time: bool) -> Paged<(String, ByteBuf, Millis)> {
         let read = |(due, name): &(Millis, String)| {
             (name.clone(), self.schedules[name].0.clone().into(), *due)
         };
-        page(self.ticks.iter().map(read), from, SCHEDULES_PAGE)
+        let mut ticks = Vec::from_iter(&self.ticks);
+        if !by_time {
+            ticks.sort_by_key(|(_, name)| name);
+        }
+        page(ticks.into_iter().map(read), from, SCHEDULES_PAGE)
     }
 
     pub(super) fn steps(&self, id: Uid) -> (usize, Vec<(String, ByteBuf)>) {

@@ -124,11 +124,12 @@ impl Ops {
         }
     }
 
-    /// Does it to each job for which it still can be done. `report` hears how far that has come.
+    /// Does it to each job that is still in one of `states`. `report` hears how far that has come.
     pub async fn act_all(
         &self,
         verb: Verb,
         mut jobs: Vec<(JobId, State)>,
+        states: &[State],
         mut report: impl FnMut(&Outcome),
     ) -> Result<Outcome> {
         if verb == Verb::Retry {
@@ -144,10 +145,13 @@ impl Ops {
             while let Some(first) = left.first() {
                 let mut answers = self
                     .store()
-                    .act_all(partition, &left[..left.len().min(ACTED_JOBS)], action)
+                    .act_all(partition, &left[..left.len().min(ACTED_JOBS)], action, states)
                     .await?;
                 if answers.is_empty() {
-                    answers.push(self.store().act(partition, *first, action).await?);
+                    answers.push(match self.store().get(partition, *first).await? {
+                        Some(job) if !states.contains(&job.state) => Acted::Refused(job.state),
+                        _ => self.store().act(partition, *first, action).await?,
+                    });
                 }
                 left = &left[answers.len()..];
                 answers.into_iter().for_each(|acted| outcome.note(acted));

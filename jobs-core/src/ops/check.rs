@@ -1,10 +1,11 @@
 //! Reads what is queued as this build's workers would.
 
-use super::Ops;
 use super::graves::signature;
-use crate::codec::Envelope;
+use super::{Ops, gather};
+use crate::codec::{Envelope, Trouble};
 use crate::flow::fetch_inputs;
 use crate::registry::Registry;
+use crate::schedule::Entry;
 use crate::shelf::Need;
 use crate::store::{LISTED_JOBS, Listing, Mark};
 use crate::text::{Printable, suggest};
@@ -115,18 +116,16 @@ impl Checker<'_> {
         let read = arguments
             .add(&extras, inputs.as_deref().unwrap_or_default())
             .and_then(|()| arguments.read_with(job.read));
-        Ok(match read.err().map(|error| (error.to_string(), error.missing)) {
-            None => None,
-            // It is the result of a job that has yet to end.
-            Some((_, Some(missing))) if extras.inputs.contains_key(&missing) => None,
+        Ok(match read.err().map(|error| (error.to_string(), error.trouble)) {
+            None | Some((_, Trouble::Pending)) => None,
             Some((problem, _)) if job.spec.upgrades(extras.version.unwrap_or(1)) => {
                 Some((problem, "Mend its `migrate` function.".into()))
             }
-            Some((problem, Some(_))) => Some((
+            Some((problem, Trouble::Missing)) => Some((
                 problem,
                 "Make it an `Option`, or add `#[arg(default)]` or `#[arg(alias = …)]`.".into(),
             )),
-            Some((problem, None)) => {
+            Some((problem, Trouble::Misfit)) => {
                 Some((problem, "Keep the old type, or raise `version` and add `migrate`.".into()))
             }
         })
@@ -144,12 +143,44 @@ impl Checker<'_> {
             return Ok(());
         }
         self.checked.checked += 1;
-        let Some((problem, cure)) =
-            self.flaw(queue, bytes, info.is_some_and(|it| !it.blocked)).await?
-        else {
-            return Ok(());
-        };
-        let dead = info.is_some_and(|it| it.state == State::Dead);
+        if let Some(flaw) = self.flaw(queue, bytes, info.is_some_and(|it| !it.blocked)).await? {
+            self.note(queue, job, flaw, info.is_some_and(|it| it.state == State::Dead), example);
+        }
+        Ok(())
+    }
+
+    async fn check_schedule(&mut self, queue: &str, name: &str, entry: &[u8]) -> Result {
+        let (job, own_name) = name.split_once('\n').unwrap_or((name, name));
+        let example = || format!("schedule `{}`", Printable(own_name));
+        let timed =
+            |entry: Entry| entry.schedule.timing().map(|_| entry).map_err(|it| it.to_string());
+        match Entry::decode(entry).and_then(timed) {
+            Ok(Entry { job: Some(job), .. }) => {
+                self.check(queue, &job.envelope, None, example).await?
+            }
+            Err(cause) if !self.ignored.iter().any(|ignored| ignored == job) => {
+                let problem = format!("this build cannot read its schedule: {cause}");
+                self.note(
+                    queue,
+                    Some(job.into()),
+                    (problem, "Schedule it again.".into()),
+                    false,
+                    example,
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note(
+        &mut self,
+        queue: &str,
+        job: Option<String>,
+        (problem, cure): Flaw,
+        dead: bool,
+        example: impl FnOnce() -> String,
+    ) {
         self.checked.stranded += u64::from(!dead);
         // A message can quote a value.
         let kind = (
@@ -170,7 +201,6 @@ impl Checker<'_> {
             };
             self.problems.entry(kind).or_insert_with(first).count += 1;
         }
-        Ok(())
     }
 }
 
@@ -185,6 +215,12 @@ impl Ops {
     ) -> Result<Checked> {
         let registry = Registry::linked()?;
         registry.expect_handlers()?;
+        // A misspelt queue must not pass for an empty one.
+        for queue in queues {
+            if !registry.handlers.iter().any(|it| it.spec.queues().any(|own| own == queue)) {
+                self.expect_queue(queue).await?;
+            }
+        }
         let mut checker = Checker {
             ops: self,
             registry,
@@ -217,16 +253,11 @@ impl Ops {
                 next = page.next;
                 report(checker.checked.checked);
             }
-            for (name, entry, _) in self.entries(&partition, usize::MAX).await? {
-                let example = || {
-                    format!(
-                        "schedule `{}`",
-                        Printable(name.rsplit('\n').next().unwrap_or_default())
-                    )
-                };
-                if let Some(job) = entry.job {
-                    checker.check(queue, &job.envelope, None, example).await?;
-                }
+            let read = async |from| self.store().timetable(&partition, &from, false).await;
+            let entries = gather(usize::MAX, read).await?.0.into_iter();
+            for (name, entry) in BTreeMap::from_iter(entries.map(|(name, entry, _)| (name, entry)))
+            {
+                checker.check_schedule(queue, &name, &entry).await?;
             }
         }
         Ok(Checked { problems: checker.problems.into_values().collect(), ..checker.checked })

@@ -27,12 +27,12 @@ impl ScheduleRow {
 
 impl Ops {
     /// Each with its stored name and its due time.
-    pub(super) async fn entries(
+    async fn entries(
         &self,
         partition: &Partition,
         most: usize,
     ) -> Result<Vec<(String, Entry, Millis)>> {
-        let read = |from| async move { self.store().timetable(partition, &from).await };
+        let read = |from| async move { self.store().timetable(partition, &from, true).await };
         let (entries, _) = gather(most.div_ceil(SCHEDULES_PAGE), read).await?;
         Ok(entries
             .into_iter()

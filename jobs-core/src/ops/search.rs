@@ -21,13 +21,17 @@ pub struct Filter {
     pub error: Option<String>,
     /// Its last error, as in [`DeadGroup::error`](super::DeadGroup::error).
     pub like: Option<String>,
+    /// The key that its limits count by, as it is stored.
+    pub key: Option<String>,
     /// A part of its id, name, arguments or last error.
     pub text: Option<String>,
 }
 
 impl Filter {
     fn is_selective(&self) -> bool {
-        [&self.name, &self.error, &self.like, &self.text].into_iter().any(Option::is_some)
+        [&self.name, &self.error, &self.like, &self.key, &self.text]
+            .into_iter()
+            .any(Option::is_some)
     }
 
     fn admits(&self, job: &JobInfo) -> bool {
@@ -36,6 +40,7 @@ impl Filter {
             job.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
         }) && self.error.as_ref().is_none_or(|part| !error.is_empty() && mentions(error, part))
             && self.like.as_ref().is_none_or(|like| signature(error) == *like)
+            && (self.key.is_none() || self.key == job.key)
     }
 
     /// A redacted value must not be found either.

@@ -26,12 +26,13 @@ pub trait Admin: Send + Sync + 'static {
     async fn act(&self, partition: &Partition, id: Uid, action: Action) -> StoreResult<Acted>;
 
     /// Changes the state of the first of these jobs, which must all be different, with an answer for each.
-    /// If it has no answers, the first job needs [`act`](Self::act).
+    /// One that is in none of `states` is refused. If it has no answers, the first job needs [`act`](Self::act).
     async fn act_all(
         &self,
         partition: &Partition,
         ids: &[Uid],
         action: Action,
+        states: &[State],
     ) -> StoreResult<Vec<Acted>>;
 
     /// Reads a page of jobs.
@@ -50,11 +51,13 @@ pub trait Admin: Send + Sync + 'static {
     /// Reads one key.
     async fn key(&self, partition: &Partition, name: &str) -> StoreResult<KeyInfo>;
 
-    /// Reads a page of the schedules: each one's name, entry and due time.
+    /// Reads a page of the schedules: each one's name, entry and due time. `by_time` they come soonest
+    /// first, and a tick between two pages can hide one.
     async fn timetable(
         &self,
         partition: &Partition,
         from: &Mark,
+        by_time: bool,
     ) -> StoreResult<Paged<(String, ByteBuf, Millis)>>;
 
     /// Counts the entries of a job's journal, and reads the first of them.

@@ -19,8 +19,8 @@ pub const CLAIMS_COUNTED: usize = 250;
 /// The most edges in one part of a graph.
 pub const GRAPH_EDGES: usize = 2000;
 
-/// The oldest ready job is looked for behind this many that were withdrawn.
-pub const TOMBSTONES_SKIPPED: usize = 20;
+/// How many entries of jobs that were withdrawn earlier an action drops from the front of a ready list.
+pub const TOMBSTONES_TRIMMED: usize = 200;
 
 /// Where a page ends, in terms that only its store knows. The default is the start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

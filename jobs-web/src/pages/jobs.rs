@@ -2,7 +2,7 @@
 
 use super::{Page, queues};
 use crate::frame::View;
-use crate::params::Params;
+use crate::params::{Params, invalid};
 use crate::widgets::{empty, hidden, job_link, progress, queue_link, short, table, text, time};
 use jobs_core::ops::{Found, JobRow, Ops, Verb, counted, grouped};
 use jobs_core::{JobId, QueueStats, Result, State};
@@ -16,6 +16,8 @@ pub(super) struct Jobs {
     state: State,
     #[serde(flatten)]
     found: Found,
+    #[serde(skip)]
+    is_by_id: bool,
     #[serde(skip)]
     queues: Vec<QueueStats>,
 }
@@ -37,21 +39,31 @@ impl Page for Jobs {
             return Ok(Self {
                 state: row.state,
                 found: Found { jobs: vec![row], searched: 1, next: None },
+                is_by_id: true,
                 queues,
             });
+        }
+        if params.from.is_some() && params.state.is_none() {
+            return Err(invalid("`from` needs the `state` of the page that it is from"));
         }
         let is_busy = |state: &State| depth(&queues, params, *state) > Some(0);
         let state =
             params.state()?.or(State::ALL.into_iter().find(is_busy)).unwrap_or(State::Ready);
         let from = params.from.as_deref().map(str::parse).transpose()?;
-        Ok(Self { state, found: ops.search(&params.filter(&[state]), from, PAGE).await?, queues })
+        Ok(Self {
+            state,
+            found: ops.search(&params.filter(&[state]), from, PAGE).await?,
+            is_by_id: false,
+            queues,
+        })
     }
 
     fn render(&self, view: &View) -> Markup {
         let (params, Found { jobs, searched, next }) =
             (view.params.clone().in_state(self.state), &self.found);
-        let is_narrowed =
-            [&params.q, &params.name, &params.error, &params.like].into_iter().any(Option::is_some);
+        let is_narrowed = [&params.q, &params.name, &params.error, &params.like, &params.key]
+            .into_iter()
+            .any(Option::is_some);
         let subject = match depth(&self.queues, &params, self.state) {
             Some(count) if !is_narrowed => counted(count, &format!("{} job", self.state)),
             _ if is_narrowed => format!("all {} jobs that match, on every page", self.state),
@@ -60,7 +72,7 @@ impl Page for Jobs {
         let place =
             params.queue.as_ref().map_or("in every queue".into(), |queue| format!("in `{queue}`"));
         let bulk = html! {
-            @for (verb, label) in verbs(self.state).filter(|_| !jobs.is_empty()) {
+            @for (verb, label) in verbs(self.state).filter(|_| !(jobs.is_empty() || self.is_by_id)) {
                 (view.button(&format!("{label} all"), verb.present(), &params, Some(&format!("{label} {subject}, {place}?"))))
             }
         };
@@ -114,6 +126,7 @@ impl Jobs {
                 }
                 button { "Search" }
                 @if let Some(name) = &params.name { a.chip href=(without(|it| it.name = None)) { "name " b { (text(name)) } " ×" } }
+                @if let Some(key) = params.stored_key() { a.chip href=(without(|it| it.key = None)) { "key " b { (text(&key.replacen('\n', " ", 1))) } " ×" } }
                 @if let Some(error) = params.like.as_ref().or(params.error.as_ref()) {
                     a.chip href=(without(|it| (it.like, it.error) = (None, None))) { "error " b { (text(error)) } " ×" }
                 }

@@ -29,7 +29,8 @@ impl Page for Keys {
         };
         let rows = html! {
             @for key in &self.keys {
-                @let waiting = Params { q: key.key.clone(), ..Params::of_queue(&key.queue) }.in_state(State::Waiting);
+                @let stored = key.key.iter().fold(key.group.clone(), |group, key| format!("{group}\n{key}"));
+                @let waiting = Params { key: serde_json::to_string(&stored).ok(), ..Params::of_queue(&key.queue) }.in_state(State::Waiting);
                 tr {
                     th scope="row" { (text(&key.group)) @if let Some(value) = &key.key { small { (text(value)) } } }
                     td.wide { (key.limits_in_words()) @if let Some(head) = &key.head { " · " a href=(job_link(head)) { "whose turn" } } }

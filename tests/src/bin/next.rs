@@ -44,6 +44,9 @@ fn in_cents(version: u32, old: &jobs::OldArguments) -> anyhow::Result<charge> {
 }
 
 #[job]
+async fn billed(#[arg(alias = "number")] _count: u64, _card: u64) {}
+
+#[job]
 async fn brand_new() {
     println!("brand_new");
 }

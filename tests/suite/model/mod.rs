@@ -23,7 +23,7 @@ enum Request {
     Renew(Renewal),
     Sweep(Sweep),
     Act(Uid, Action),
-    ActAll(Vec<Uid>, Action),
+    ActAll(Vec<Uid>, Action, Vec<State>),
     Configure(Setting),
     Limit(Override),
     Outbox(u64),
@@ -51,8 +51,8 @@ async fn send(s: &Clocked, request: &Request) -> Answer {
         Request::Renew(request) => Answer::Renewed(store.renew(at, request).await.unwrap()),
         Request::Sweep(request) => Answer::Swept(store.sweep(at, request).await.unwrap()),
         Request::Act(id, action) => Answer::Acted(store.act(at, *id, *action).await.unwrap()),
-        Request::ActAll(ids, action) => {
-            Answer::ActedAll(store.act_all(at, ids, *action).await.unwrap())
+        Request::ActAll(ids, action, states) => {
+            Answer::ActedAll(store.act_all(at, ids, *action, states).await.unwrap())
         }
         Request::Outbox(delivered) => {
             let posted = store
@@ -242,7 +242,9 @@ impl Model {
             69 => Request::Sweep(Sweep { resign: run, ..Sweep::default() }),
             70..72 => {
                 let ids = (0..6).filter_map(|_| Self::pick(&mut self.rng, &self.ids, 30));
-                Request::ActAll(BTreeSet::from_iter(ids).into_iter().collect(), self.action())
+                let ids = Vec::from_iter(BTreeSet::from_iter(ids));
+                let states = State::ALL.into_iter().cycle().skip(ids.len()).take(6).collect();
+                Request::ActAll(ids, self.action(), states)
             }
             72..79 => Request::Act(Self::pick(&mut self.rng, &self.ids, 30)?, self.action()),
             79..81 => Request::Configure(self.setting()),

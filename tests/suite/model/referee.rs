@@ -50,7 +50,7 @@ impl Referee {
                     }
                 }
             }
-            (Request::ActAll(ids, _), _) => self.in_order.retain(|other| !ids.contains(other)),
+            (Request::ActAll(ids, ..), _) => self.in_order.retain(|other| !ids.contains(other)),
             (Request::Act(id, _), _) => self.in_order.retain(|other| other != id),
             (Request::Exchange(request), Answer::Exchanged(got)) => {
                 for Settlement { claim, outcomes, .. } in &request.settle {
