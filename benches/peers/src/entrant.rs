@@ -1,0 +1,80 @@
+//! The systems, as the benchmark sees them from outside.
+
+use redis::{Commands, Connection, RedisResult};
+use serde::{Deserialize, Serialize};
+use std::process::Command;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, clap::ValueEnum)]
+pub enum Entrant {
+    Ours,
+    Chasqui,
+    Apalis,
+    Bull,
+    /// A bare list, which loses a job when its consumer fails.
+    Floor,
+}
+
+impl Entrant {
+    pub const ALL: [Self; 5] = [Self::Ours, Self::Chasqui, Self::Apalis, Self::Bull, Self::Floor];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "typed-jobs",
+            Self::Chasqui => "ChasquiMQ 1.3",
+            Self::Apalis => "apalis-redis 1.0",
+            Self::Bull => "BullMQ 6.9",
+            Self::Floor => "a bare list",
+        }
+    }
+
+    /// The slower ones get fewer jobs, so that each run takes about as long.
+    pub fn share_of(self, jobs: u64) -> u64 {
+        match self {
+            Self::Ours | Self::Chasqui | Self::Floor => jobs,
+            Self::Apalis => jobs / 4,
+            Self::Bull => jobs / 10,
+        }
+    }
+
+    pub fn program(self) -> std::io::Result<Command> {
+        if self != Self::Bull {
+            return Ok(Command::new(std::env::current_exe()?));
+        }
+        let mut node = Command::new("node");
+        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/bullmq/built/main.js"));
+        Ok(node)
+    }
+
+    /// How many of the `sent` jobs of a queue Redis has yet to hear have succeeded.
+    pub fn unfinished(self, redis: &mut Connection, queue: &str, sent: u64) -> RedisResult<u64> {
+        let mut counts = redis::pipe();
+        match self {
+            Self::Ours => counts.hlen(format!("jobs:{{{queue}.0}}:bodies")),
+            Self::Chasqui => counts
+                .cmd("XLEN")
+                .arg(format!("{{chasqui:{queue}}}:stream"))
+                .zcard(format!("{{chasqui:{queue}}}:delayed")),
+            Self::Apalis => return Ok(sent - redis.scard::<_, u64>(format!("{queue}:done"))?),
+            Self::Bull => counts
+                .llen(format!("bull:{queue}:wait"))
+                .llen(format!("bull:{queue}:active"))
+                .zcard(format!("bull:{queue}:delayed")),
+            Self::Floor => counts.llen(queue),
+        };
+        Ok(counts.atomic().query::<Vec<u64>>(redis)?.iter().sum())
+    }
+
+    /// An apalis worker exits if 8,000 jobs are due at once, so they are made ready for it, untimed.
+    pub fn prepare(self, redis: &mut Connection, queue: &str) -> RedisResult<()> {
+        while self == Self::Apalis {
+            let due: Vec<(String, f64)> = redis.zpopmin(format!("{queue}:scheduled"), 5000)?;
+            if due.is_empty() {
+                break;
+            }
+            let ids: Vec<_> = due.into_iter().map(|(id, _)| id).collect();
+            redis.rpush::<_, _, ()>(format!("{queue}:active"), ids)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! What one process does. `bullmq/main.ts` does the same.
+//!
+//! It prints `ready`, and starts at the first line of input. A producer prints its seconds when it is
+//! done. A worker prints its [`Tally`] at the second line.
+
+use crate::entrant::Entrant;
+use crate::systems::{self, System};
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+/// A bulk call has this many jobs, or fewer if they would be over 2 MB.
+const CHUNK: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub entrant: Entrant,
+    pub url: String,
+    pub queues: Vec<String>,
+    pub role: Role,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Role {
+    Produce(Supply),
+    Work(Manner),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Supply {
+    /// For each queue.
+    pub jobs: u64,
+    pub bytes: usize,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Way {
+    Bulk,
+    /// One by one, from this many tasks.
+    Tasks(u64),
+    /// One by one with pauses. Each job's number is when it is due, in microseconds.
+    Timed {
+        delayed: bool,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Manner {
+    pub concurrency: usize,
+    pub handler: Handling,
+    /// How often a system that polls does so, in milliseconds, in place of its usual setting.
+    pub poll: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Handling {
+    Nothing,
+    /// For 10 ms.
+    Sleep,
+    /// The first attempt of every tenth job, which is retried after 10 ms.
+    Fail,
+    /// Notes how late it is.
+    Time,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Payload {
+    pub number: u64,
+    pub text: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub succeeded: AtomicU64,
+    pub failed: AtomicU64,
+    /// In milliseconds.
+    pub late: Mutex<Vec<f64>>,
+}
+
+pub struct Handler {
+    pub manner: Manner,
+    tally: Tally,
+}
+
+impl Handler {
+    pub async fn run(&self, number: u64, is_first: bool) -> std::io::Result<()> {
+        match self.manner.handler {
+            Handling::Sleep => tokio::time::sleep(Duration::from_millis(10)).await,
+            Handling::Fail if is_first && number.is_multiple_of(10) => {
+                self.tally.failed.fetch_add(1, Relaxed);
+                return Err(std::io::Error::other("on purpose"));
+            }
+            Handling::Time => {
+                let late = (micros() as f64 - number as f64) / 1000.0;
+                self.tally.late.lock().expect("no panic").push(late);
+            }
+            Handling::Nothing | Handling::Fail => {}
+        }
+        self.tally.succeeded.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+fn micros() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().expect("the clock is past 1970").as_micros() as u64
+}
+
+pub fn play(part: Part) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    // As a task, like the code of a server: the main thread is not one of the runtime's own.
+    runtime.block_on(match part.entrant {
+        Entrant::Ours => runtime.spawn(play_as::<systems::Ours>(part)),
+        Entrant::Chasqui => runtime.spawn(play_as::<systems::Chasqui>(part)),
+        Entrant::Apalis => runtime.spawn(play_as::<systems::Apalis>(part)),
+        Entrant::Floor => runtime.spawn(play_as::<systems::Floor>(part)),
+        Entrant::Bull => anyhow::bail!("Node plays that part"),
+    })?
+}
+
+async fn play_as<S: System>(Part { url, queues, role, .. }: Part) -> anyhow::Result<()> {
+    let mut input = BufReader::new(tokio::io::stdin()).lines();
+    match role {
+        Role::Produce(supply) => {
+            let producers = try_join_all(queues.iter().map(|it| S::producer(&url, it))).await?;
+            println!("ready");
+            input.next_line().await?;
+            let start = Instant::now();
+            for producer in producers {
+                produce(producer, supply).await?;
+            }
+            println!("{}", start.elapsed().as_secs_f64());
+        }
+        Role::Work(manner) => {
+            let handler = Arc::new(Handler { manner, tally: Tally::default() });
+            println!("ready");
+            input.next_line().await?;
+            tokio::select! {
+                ended = tokio::spawn(S::work(url, queues, handler.clone())) => {
+                    eprintln!("the worker has ended: {ended:?}");
+                    std::process::exit(1);
+                }
+                _ = input.next_line() => println!("{}", serde_json::to_string(&handler.tally)?),
+            }
+        }
+    }
+    std::process::exit(0)
+}
+
+async fn produce<S: System>(mut to: S, Supply { jobs, bytes, way }: Supply) -> anyhow::Result<()> {
+    let text: Arc<str> = "0123456789abcdef".repeat(bytes / 16).into();
+    let payload = move |number| Payload { number, text: text.as_ref().into() };
+    match way {
+        Way::Bulk => {
+            let chunk = CHUNK.min(2_000_000 / bytes);
+            for first in (0..jobs).step_by(chunk) {
+                to.bulk((first..jobs).take(chunk).map(&payload).collect()).await?;
+            }
+        }
+        Way::Tasks(tasks) => {
+            let task = |first| {
+                let (mut to, payload) = (to.clone(), payload.clone());
+                tokio::spawn(async move {
+                    for number in (first..jobs).step_by(tasks as usize) {
+                        to.one(payload(number), None).await?;
+                    }
+                    anyhow::Ok(())
+                })
+            };
+            try_join_all((0..tasks).map(task)).await?.into_iter().collect::<Result<(), _>>()?;
+        }
+        Way::Timed { delayed } => {
+            for index in 0..jobs {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+                let delay = delayed.then_some(200 + index * 7919 % 1000);
+                let due = micros() + 1000 * delay.unwrap_or(0);
+                to.one(payload(due), delay.map(Duration::from_millis)).await?;
+            }
+        }
+    }
+    Ok(())
+}

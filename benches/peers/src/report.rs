@@ -1,0 +1,92 @@
+//! The page of results.
+
+use crate::entrant::Entrant::{self, Bull, Chasqui, Ours};
+use crate::figures::{Figures, Row, show};
+use crate::workloads as rows;
+use std::ops::Bound::{self, Included, Unbounded};
+use std::ops::RangeBounds;
+
+/// What our figure is divided by.
+#[derive(Clone, Copy)]
+enum Against {
+    Peer(Entrant),
+    BestPeer,
+    OurOwn(Row),
+    Nothing,
+}
+
+type Range = (Bound<f64>, Bound<f64>);
+
+const fn at_least(least: f64) -> Range {
+    (Included(least), Unbounded)
+}
+
+const fn at_most(most: f64) -> Range {
+    (Unbounded, Included(most))
+}
+
+const AIMS: &[(Row, Against, Range)] = &[
+    (rows::DRAIN, Against::Peer(Chasqui), at_least(2.0)),
+    (rows::DRAIN, Against::Peer(Bull), at_least(25.0)),
+    (rows::DRAIN_CPU, Against::Peer(Chasqui), at_most(0.5)),
+    (rows::BULK, Against::Peer(Chasqui), at_least(2.0)),
+    (rows::TASKS, Against::Peer(Chasqui), at_least(2.0)),
+    (rows::ONE_BY_ONE, Against::Peer(Chasqui), at_least(0.9)),
+    (rows::PICK_UP, Against::Peer(Chasqui), at_most(1.0)),
+    (rows::LATENESS, Against::BestPeer, at_most(0.1)),
+    (rows::BYTES, Against::Peer(Chasqui), at_most(1.5)),
+    (rows::MEMORY, Against::Nothing, at_most(25.0)),
+    (rows::DEEP, Against::OurOwn(rows::SHALLOW), at_most(1.5)),
+];
+
+pub fn page(figures: &Figures, machine: &str, rounds: u32) -> String {
+    let names = Entrant::ALL.map(Entrant::name).join(" | ");
+    let results: String = figures.rows().map(|row| result(figures, row)).collect();
+    let aims: String = AIMS.iter().filter_map(|each| aim(figures, each)).collect();
+    format!(
+        "# Beside its peers\n\n\
+         `scripts/bench-peers` wrote this page, on {machine}. Each figure is the median of {rounds} \
+         rounds, with the least and the most below it. [Performance](performance.md#beside-its-peers) \
+         has the method, and the reasons for the rows that are lost.\n\n\
+         ![Bars of the first rows of the table](peers.svg)\n\n\
+         | workload | unit | {names} | against the best peer |\n|{}\n{results}\n\
+         ## Aims\n\n| workload | measured | aim | |\n|---|---|---|---|\n{aims}",
+        "---|".repeat(Entrant::ALL.len() + 3)
+    )
+}
+
+fn result(figures: &Figures, row: Row) -> String {
+    let cells = Entrant::ALL.map(|entrant| match figures.spread(row, entrant) {
+        Some(spread) => {
+            let [least, median, most] = spread.map(show);
+            format!("{median}<br><sub>{least}–{most}</sub>")
+        }
+        None => String::new(),
+    });
+    let verdict = figures.median(row, Ours).zip(figures.best_peer(row)).map(|(ours, peer)| {
+        let is_won = if row.more_is_better() { ours > peer } else { ours < peer };
+        match (is_won, ours / peer) {
+            _ if ours == peer => "level".into(),
+            (won, ratio) => format!("{ratio:.2}×, {}", if won { "won" } else { "**lost**" }),
+        }
+    });
+    let (cells, verdict) = (cells.join(" | "), verdict.unwrap_or_default());
+    format!("| {} | {} | {cells} | {verdict} |\n", row.name, row.unit)
+}
+
+fn aim(figures: &Figures, &(row, against, range): &(Row, Against, Range)) -> Option<String> {
+    let (base, words) = match against {
+        Against::Peer(peer) => (figures.median(row, peer)?, format!("× {}", peer.name())),
+        Against::BestPeer => (figures.best_peer(row)?, "× the best peer".into()),
+        Against::OurOwn(other) => (figures.median(other, Ours)?, "× that at 100,000".into()),
+        Against::Nothing => (1.0, format!(" {}", row.unit)),
+    };
+    let ratio = figures.median(row, Ours)? / base;
+    let aim = match range {
+        (Included(least), _) => format!("{least} or more"),
+        (_, Included(most)) => format!("{most} or less"),
+        _ => return None,
+    };
+    let verdict = if range.contains(&ratio) { "met" } else { "**missed**" };
+    Some(format!("| {} | {ratio:.2}{words} | {aim} | {verdict} |\n", row.name))
+}

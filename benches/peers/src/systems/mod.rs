@@ -1,0 +1,27 @@
+//! Each Rust system, through its own API and at its settings.
+
+mod apalis;
+mod chasqui;
+mod floor;
+mod ours;
+
+pub use self::{apalis::Apalis, chasqui::Chasqui, floor::Floor, ours::Ours};
+
+use crate::part::{Handler, Payload};
+use std::{sync::Arc, time::Duration};
+
+pub trait Outcome<T = ()>: Future<Output = anyhow::Result<T>> + Send {}
+
+impl<T, F: Future<Output = anyhow::Result<T>> + Send> Outcome<T> for F {}
+
+/// A value is a producer for one queue.
+pub trait System: Clone + Send + 'static {
+    fn producer(url: &str, queue: &str) -> impl Outcome<Self>;
+
+    fn one(&mut self, payload: Payload, delay: Option<Duration>) -> impl Outcome;
+
+    fn bulk(&mut self, payloads: Vec<Payload>) -> impl Outcome;
+
+    /// Never returns, unless it fails.
+    fn work(url: String, queues: Vec<String>, handler: Arc<Handler>) -> impl Outcome + 'static;
+}

@@ -1,0 +1,51 @@
+//! Default settings.
+
+use super::System;
+use crate::part::{Handler, Payload};
+use jobs::{Call, Client, Context, Worker, job};
+use std::{sync::Arc, time::Duration};
+
+fn soon(_attempt: u32) -> Duration {
+    Duration::from_millis(10)
+}
+
+#[job(backoff = soon)]
+async fn work(handler: &Handler, ctx: &Context, number: u64, text: String) -> std::io::Result<()> {
+    drop(text);
+    handler.run(number, ctx.attempt() == 1).await
+}
+
+#[derive(Clone)]
+pub struct Ours {
+    client: Client,
+    queue: String,
+}
+
+impl Ours {
+    fn call(&self, Payload { number, text }: Payload) -> Call<work> {
+        work(number, text).on(&self.client).queue(&self.queue)
+    }
+}
+
+impl System for Ours {
+    async fn producer(url: &str, queue: &str) -> anyhow::Result<Self> {
+        Ok(Self { client: jobs::connect(url).await?, queue: queue.into() })
+    }
+
+    async fn one(&mut self, payload: Payload, delay: Option<Duration>) -> anyhow::Result<()> {
+        self.call(payload).enqueue_in(delay.unwrap_or_default()).await?;
+        Ok(())
+    }
+
+    async fn bulk(&mut self, payloads: Vec<Payload>) -> anyhow::Result<()> {
+        let calls: Vec<_> = payloads.into_iter().map(|payload| self.call(payload)).collect();
+        jobs::enqueue_all(calls).await?;
+        Ok(())
+    }
+
+    async fn work(url: String, queues: Vec<String>, handler: Arc<Handler>) -> anyhow::Result<()> {
+        let worker = Worker::new(jobs::connect(url).await?).concurrency(handler.manner.concurrency);
+        let worker = queues.iter().fold(worker, |worker, queue| worker.weighted_queue(queue, 1));
+        Ok(worker.provide_arc(handler).run().await?)
+    }
+}

@@ -1,0 +1,162 @@
+//! One Redis, and one system's turn on it.
+
+use crate::child::Child;
+use crate::entrant::Entrant;
+use crate::network;
+use crate::part::{Manner, Part, Role, Supply, Tally};
+use anyhow::{Context, Result, ensure};
+use redis::{Connection, InfoDict};
+use std::time::{Duration, Instant};
+use std::{net::TcpListener, process::Command, thread::sleep};
+
+pub struct Arena {
+    _server: Child,
+    redis: Connection,
+    near: u16,
+    /// The port that is a millisecond's round trip away.
+    far: u16,
+}
+
+impl Arena {
+    pub fn start(program: &str) -> Result<Self> {
+        let near = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let mut command = Command::new(program);
+        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &near.to_string()]);
+        let server = Child::start(&mut command, "Ready to accept connections")?;
+        let redis = redis::Client::open(("127.0.0.1", near))?.get_connection()?;
+        let far = network::delayed(near, Duration::from_millis(1))?;
+        Ok(Self { _server: server, redis, near, far })
+    }
+
+    fn info(&mut self, section: &str) -> Result<InfoDict> {
+        Ok(redis::cmd("INFO").arg(section).query(&mut self.redis)?)
+    }
+
+    pub fn describe(&mut self) -> Result<String> {
+        let version: String = self.info("server")?.get("redis_version").unwrap_or_default();
+        Ok(format!("Redis {version} and {} cores", std::thread::available_parallelism()?))
+    }
+
+    pub fn trial(&mut self, entrant: Entrant, round: usize) -> Result<Trial<'_>> {
+        let (port, queues) = (self.near, vec!["default".into()]);
+        let mut trial = Trial { arena: self, entrant, round, port, queues, sent: 0 };
+        trial.flush()?;
+        Ok(trial)
+    }
+}
+
+pub struct Trial<'a> {
+    arena: &'a mut Arena,
+    pub entrant: Entrant,
+    pub round: usize,
+    port: u16,
+    pub queues: Vec<String>,
+    /// To each queue.
+    sent: u64,
+}
+
+/// Jobs a second, and Redis's processor time for each, in microseconds.
+pub struct Speed {
+    pub rate: f64,
+    pub redis: f64,
+}
+
+impl Trial<'_> {
+    pub fn flush(&mut self) -> Result<()> {
+        self.sent = 0;
+        Ok(redis::cmd("FLUSHALL").arg("SYNC").exec(&mut self.arena.redis)?)
+    }
+
+    /// Later processes reach Redis over the slow network.
+    pub fn move_away(&mut self) {
+        self.port = self.arena.far;
+    }
+
+    pub fn info(&mut self, section: &str, field: &str) -> Result<f64> {
+        self.arena.info(section)?.get(field).with_context(|| format!("INFO has no {field}"))
+    }
+
+    fn redis_time(&mut self) -> Result<f64> {
+        Ok(self.info("cpu", "used_cpu_sys")? + self.info("cpu", "used_cpu_user")?)
+    }
+
+    fn cast(&self, role: Role) -> Result<Child> {
+        let (url, queues) = (format!("redis://127.0.0.1:{}", self.port), self.queues.clone());
+        let part = serde_json::to_string(&Part { entrant: self.entrant, url, queues, role })?;
+        Child::start(self.entrant.program()?.arg("--part").arg(part), "ready")
+    }
+
+    pub fn producer(&mut self, supply: Supply) -> Result<Child> {
+        self.sent += supply.jobs;
+        self.cast(Role::Produce(supply))
+    }
+
+    pub fn produce(&mut self, supply: Supply) -> Result<Speed> {
+        let (mut producer, before) = (self.producer(supply)?, self.redis_time()?);
+        producer.say("go")?;
+        let seconds: f64 = producer.hear()?.trim().parse()?;
+        let jobs = (supply.jobs * self.queues.len() as u64) as f64;
+        Ok(Speed { rate: jobs / seconds, redis: (self.redis_time()? - before) * 1e6 / jobs })
+    }
+
+    /// Workers that wait to be started.
+    pub fn workers(&mut self, count: usize, manner: Manner) -> Result<Vec<Child>> {
+        for queue in &self.queues {
+            self.entrant.prepare(&mut self.arena.redis, queue)?;
+        }
+        (0..count).map(|_| self.cast(Role::Work(manner))).collect()
+    }
+
+    /// Of the first queue.
+    pub fn unfinished(&mut self) -> Result<u64> {
+        Ok(self.entrant.unfinished(&mut self.arena.redis, &self.queues[0], self.sent)?)
+    }
+
+    /// Waits until no queue has more than `left`.
+    pub fn wait(&mut self, workers: &mut [Child], left: u64) -> Result<()> {
+        let start = Instant::now();
+        for queue in &self.queues {
+            while self.entrant.unfinished(&mut self.arena.redis, queue, self.sent)? > left {
+                let is_well = start.elapsed().as_secs() < 300 && !workers[0].has_ended();
+                ensure!(is_well, "{} has not finished its jobs", self.entrant.name());
+                sleep(Duration::from_millis(4));
+            }
+        }
+        Ok(())
+    }
+
+    /// Times `work`, which finishes this many jobs.
+    pub fn time(&mut self, jobs: u64, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<Speed> {
+        let (before, start) = (self.redis_time()?, Instant::now());
+        work(self)?;
+        let (seconds, jobs) = (start.elapsed().as_secs_f64(), jobs as f64);
+        Ok(Speed { rate: jobs / seconds, redis: (self.redis_time()? - before) * 1e6 / jobs })
+    }
+
+    /// Times the workers from their start until Redis has heard of every job's success.
+    pub fn drain(&mut self, workers: &mut [Child]) -> Result<Speed> {
+        self.time(self.sent * self.queues.len() as u64, |trial| {
+            start(workers)?;
+            trial.wait(workers, 0)
+        })
+    }
+
+    /// Ends the workers, and checks that their handlers did run every job.
+    pub fn dismiss(&self, workers: Vec<Child>) -> Result<Vec<Tally>> {
+        // A bare list is empty before its last jobs have run.
+        sleep(Duration::from_millis(50));
+        let tally = |mut worker: Child| {
+            worker.say("stop")?;
+            Ok(serde_json::from_str::<Tally>(&worker.hear()?)?)
+        };
+        let mut tallies = workers.into_iter().map(tally).collect::<Result<Vec<_>>>()?;
+        let ran: u64 = tallies.iter_mut().map(|tally| *tally.succeeded.get_mut()).sum();
+        let sent = self.sent * self.queues.len() as u64;
+        ensure!(ran >= sent, "{} ran {ran} of {sent} jobs", self.entrant.name());
+        Ok(tallies)
+    }
+}
+
+pub fn start(workers: &mut [Child]) -> Result<()> {
+    workers.iter_mut().try_for_each(|worker| worker.say("go"))
+}
