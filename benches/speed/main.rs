@@ -7,6 +7,7 @@ mod graphs;
 mod latency;
 mod operations;
 mod shards;
+mod sharing;
 mod throughput;
 
 use jobs::{Client, Worker};
@@ -74,6 +75,9 @@ async fn main() -> anyhow::Result<()> {
     );
     if "operations".contains(&filter) {
         operations::run(&bench).await?;
+    }
+    if "sharing".contains(&filter) {
+        sharing::run(&bench).await?;
     }
     // As a task, like the code of a server: the main thread is not one of the runtime's own.
     tokio::spawn(async move {

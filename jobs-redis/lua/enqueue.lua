@@ -1,4 +1,52 @@
--- Admits a batch of jobs: the second half, for rules, a maximum length and schedules.
+-- Admits a batch of jobs, each with its rules.
+--
+-- request  number    a producer's batch; `key.receipt` is that producer's
+--          schedule  or {name, expected, entry, due}: ticks, and a change to their schedule
+--          special   by index, for jobs that are not simply due now: {delay | at, and any rules}
+--          shards    how many the producer believes the queue to have
+-- ARGV     then the id and the envelope of each job
+-- reply    {count, exceptions: [[index, admission]], listed, bounded}
+--
+-- Sent twice, a producer's batch gets the first answer from its receipt. An empty batch asks for that
+-- answer, and leaves a receipt that rules out a first copy which has yet to arrive. Ticks are
+-- skipped unless their schedule is as expected, which it no longer is.
+
+local total, special = (#ARGV - 1) / 2, request.special
+
+local function answer(receipt)
+  return cmsgpack.pack({
+    count = receipt.count,
+    exceptions = receipt.exceptions,
+    listed = meta.listed == 1,
+    bounded = setting('max_len') > 0,
+  })
+end
+
+local function acknowledge(exceptions)
+  local receipt = { number = request.number, count = total, exceptions = exceptions }
+  if request.number then
+    call('SET', key.receipt, cmsgpack.pack(receipt), 'PX', RECEIPT_HORIZON)
+  end
+  return answer(receipt)
+end
+
+if request.number then
+  local receipt = call('GET', key.receipt)
+  receipt = receipt and cmsgpack.unpack(receipt)
+  if receipt and receipt.number >= request.number then
+    -- A write, so that a WAIT on this connection covers the first copy too.
+    call('PEXPIRE', key.receipt, RECEIPT_HORIZON)
+    return answer(receipt.number == request.number and receipt or { count = 0 })
+  end
+end
+
+if request.number and total > 0 and request.shards ~= (meta.shards or 1) then
+  local moved = {}
+  for i = 1, total do
+    moved[i] = { i - 1, 'moved' }
+  end
+  return acknowledge(moved)
+end
 
 local change = request.schedule
 if change and call('HGET', key.schedules, change.name) ~= (change.expected or false) then

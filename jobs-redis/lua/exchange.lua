@@ -3,7 +3,8 @@
 -- request  run     the holder of the lease
 --          settle  [{claim, claimed, done: packed ids, outcomes: [{id, kind, ...}]}]
 --          demand  {claim, lane, number, answered, count, shelves: [{name, count}]}, or nothing
--- reply    [{lost, ids, histories: [[index, failures, crashes, again]], outlook, losses, listed}, bodies]
+-- reply    [{lost, histories: [[index, failures, crashes, again]], outlook, losses, listed}, the claim's
+--          entry in `held`, bodies]
 --
 -- Sent twice, the outcomes find their jobs gone from the claim, and the demand finds its number
 -- used and gets the jobs that the claim still holds.
@@ -15,19 +16,21 @@ local had_marker = call('DEL', key.wake) == 1
 for _, settlement in ipairs(request.settle) do
   settle(settlement)
 end
-fire_timers()
-promote()
-if #own_mail > 0 or (meta.inbox or 0) > 0 then
-  sort_mail({})
+-- One question in place of six, for a partition that has only ready and running jobs.
+local is_bare = not rules and call('EXISTS', key.timers, key.scheduled, key.ticks, key.shelves) == 0
+if not is_bare then
+  promote()
+end
+if (rules and #rules.own_mail > 0) or (meta.inbox or 0) > 0 then
+  load_rules().sort_mail({})
 end
 
-if request.demand then
-  end_lease_if_behind(request.run, byte(request.demand.lane, -1), request.demand.answered)
-end
+local demand = request.demand
+local seen = demand and end_lease_if_behind(request.run, demand.lane, demand.answered)
 local lost = not has_lease(request.run)
-local packed, ids, bodies = '', {}, {}
-if request.demand and not lost then
-  packed, ids, bodies = claim(request.demand)
+local entry, ids, bodies = '', {}, {}
+if demand and not lost then
+  entry, ids, bodies = claim(demand, seen)
 end
 
 local histories = {}
@@ -40,8 +43,13 @@ if next(jobs) then
   end
 end
 
-commit()
-local view = outlook()
+if rules then
+  rules.commit()
+else
+  write_ready()
+  write_meta()
+end
+local view = outlook(is_bare and not rules)
 -- What is left is passed on to another worker, who does the same.
 if view.ready or (#view.shelves > 0 and (news or #ids > 0)) or (lost and (view.next_due or view.next_tick)) then
   wake(had_marker)
@@ -49,11 +57,11 @@ end
 return {
   cmsgpack.pack({
     lost = lost,
-    ids = packed,
     histories = histories,
     outlook = view,
     losses = losses,
     listed = meta.listed == 1,
   }),
+  entry,
   bodies,
 }

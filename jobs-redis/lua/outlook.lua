@@ -1,14 +1,17 @@
 -- What a partition has for workers, as the scripts that workers call report it.
 
-local function outlook()
-  local open = setting('paused') == 0
-  local job, timer = first_score(key.scheduled), first_score(key.timers)
+-- A partition that `is_bare` is known to have nothing that falls due, and no shelves.
+local function outlook(is_bare)
+  local open, job, timer, tick = setting('paused') == 0
+  if not is_bare then
+    job, timer, tick = first_score(key.scheduled), first_score(key.timers), first_score(key.ticks)
+  end
   return {
     now = now,
     ready = open and call('EXISTS', key.critical, key.high, key.normal, key.low) > 0,
     next_due = job and timer and min(job, timer) or job or timer,
-    next_tick = first_score(key.ticks),
-    shelves = open and call('HRANDFIELD', key.shelves, SHELVES_SHOWN) or {},
+    next_tick = tick,
+    shelves = open and not is_bare and call('HRANDFIELD', key.shelves, SHELVES_SHOWN) or {},
     cancels = (meta.cancels or 0) > 0 and call('SRANDMEMBER', key.cancels, CANCELS_SHOWN) or {},
     mail = (meta.mail or 0) > 0 or ((meta.inbox or 0) > 0 and meta.frozen ~= 1),
   }
@@ -20,9 +23,11 @@ local function has_lease(run)
 end
 
 -- A server that restarts from a snapshot, or a replica that is promoted, may hold claims that their
--- worker has settled and forgotten. Ending the lease has them recovered.
+-- worker has settled and forgotten. Ending the lease has them recovered. Returns the lane's last number.
 local function end_lease_if_behind(run, lane, answered)
-  if answered > 0 and (tonumber(call('HGET', key.lanes, run .. string.char(lane))) or 0) < answered then
+  local seen = tonumber(call('HGET', key.lanes, lane)) or 0
+  if seen < answered then
     call('ZADD', key.leases, 'XX', 0, run)
   end
+  return seen
 end

@@ -1,4 +1,4 @@
--- Begins every script: the request, the clock and the partition's own fields.
+-- Begins every script but the plain enqueue: the request, the clock and the partition's own fields.
 --
 -- Before this come `key`, a table of the declared keys by name, and the constants that Rust and
 -- Lua share. ARGV[1] is the request, a MessagePack map. Scripts answer in MessagePack too.
@@ -6,6 +6,8 @@
 -- Two habits of Redis shape all that follows. A script that fails is not rolled back, so whatever
 -- can be refused is refused before the first write. And a full server checks only a script's first
 -- write, so a script that must work there begins with `begin_draining`.
+--
+-- Redis is slow to format a number, so commands that every exchange makes have theirs as strings.
 
 local call, byte, sub, struct_unpack, min = redis.call, string.byte, string.sub, struct.unpack, math.min
 local request = cmsgpack.unpack(ARGV[1])
@@ -40,11 +42,12 @@ local function setting(field)
 end
 
 local function write_meta()
-  local fields, n = { 'format', FORMAT }, 2
+  local fields, n = {}, 0
+  changed_meta.format, meta.format = not meta.format or nil, FORMAT
   for field in pairs(changed_meta) do
     fields[n + 1], fields[n + 2], n = field, string.format('%.0f', meta[field]), n + 2
   end
-  if n > 2 or not meta.format then
+  if n > 0 then
     call('HSET', key.meta, unpack(fields))
   end
 end
@@ -63,21 +66,19 @@ end
 
 -- The lowest score of a sorted set.
 local function first_score(target)
-  return tonumber(call('ZRANGE', target, 0, 0, 'WITHSCORES')[2])
+  return tonumber(call('ZRANGE', target, '0', '0', 'WITHSCORES')[2])
 end
 
 -- Up to `limit` members that start with `prefix`, from a set that is kept in lexical order.
 local function with_prefix(target, prefix, limit)
-  return call('ZRANGEBYLEX', target, '[' .. prefix, '(' .. prefix .. AFTER_ALL, 'LIMIT', 0, limit)
+  return call('ZRANGEBYLEX', target, '[' .. prefix, '(' .. prefix .. AFTER_ALL, 'LIMIT', '0', limit)
 end
 
--- Splits ids that are packed end to end.
+-- Splits ids that are packed end to end: under 8,000 of them.
 local function split_ids(packed, first)
-  local ids, n = {}, 0
-  for at = first or 1, #packed, 16 do
-    n = n + 1
-    ids[n] = sub(packed, at, at + 15)
-  end
+  local ids = { struct_unpack(string.rep('c16', (#packed - (first or 1) + 1) / 16), packed, first) }
+  -- The last value is where it stopped.
+  ids[#ids] = nil
   return ids
 end
 
@@ -125,7 +126,7 @@ end
 -- Leaves a marker for one sleeping worker. On a cluster workers listen for new ones, and a marker that
 -- is only `restored` is not new.
 local function wake(restored)
-  if call('ZADD', key.wake, 0, '') == 1 and CLUSTERED and not restored then
+  if call('ZADD', key.wake, '0', '') == 1 and CLUSTERED and not restored then
     publish('wake', key.wake)
   end
 end

@@ -1,12 +1,9 @@
--- What a script has read and has yet to write: records, and additions to the ready lists.
+-- What a script has read and has yet to write: records.
 --
 -- A job with rules or a history has a record: in `records`, or in `endings` once it has ended. Here
 -- a job is a table of its record's fields, with `id`.
 
-local jobs, unsaved = {}, {}
-local to_front, to_back = {}, {}
--- Whether a sleeping worker should hear of what this script did.
-local news = false
+local unsaved = {}
 
 -- A record is a MessagePack map, unless it has only a key, limits and a turn. Then it is a zero byte
 -- and those three, which is far quicker to read.
@@ -45,11 +42,10 @@ end
 -- by index. With `lazily`, a job that has a key and nothing else is left out of `jobs`, since the
 -- name is all that most of them need. Its record is then returned too, by the same index.
 local function read_records(ids, lazily)
-  local names = {}
-  if #ids == 0 or call('EXISTS', key.records) == 0 then
+  local names, records = {}, records_of(ids)
+  if not records then
     return names
   end
-  local records = call('HMGET', key.records, unpack(ids))
   for i = 1, #ids do
     local record, job = records[i], jobs[ids[i]]
     if job or not record then
@@ -97,36 +93,6 @@ local function write_records()
   end
   call_all('HDEL', key.records, stale_records)
   call_all('HSET', key.records, records)
-end
-
-local function make_ready(id, in_front)
-  local lists, priority = in_front and to_front or to_back, priority_of(id)
-  local list = lists[priority]
-  if list then
-    list[#list + 1] = id
-  else
-    lists[priority] = { id }
-  end
-  news = true
-end
-
--- Returns the most urgent priority that gained a job, or 4.
-local function write_ready()
-  local first = 4
-  for priority, ids in pairs(to_front) do
-    local reversed = {}
-    for i = 1, #ids do
-      reversed[i] = ids[#ids + 1 - i]
-    end
-    call_all('LPUSH', READY[priority], reversed)
-    count(POPPED[priority], -#ids)
-    first, to_front[priority] = min(first, priority), nil
-  end
-  for priority, ids in pairs(to_back) do
-    call_all('RPUSH', READY[priority], ids)
-    first, to_back[priority] = min(first, priority), nil
-  end
-  return first
 end
 
 -- Shelves and lines share a layout: a name, a rank, the job's turn, and its id.

@@ -8,7 +8,7 @@
 
 begin_draining()
 for lane, answered in ipairs(request.answered) do
-  end_lease_if_behind(request.run, lane - 1, answered)
+  end_lease_if_behind(request.run, request.run .. string.char(lane - 1), answered)
 end
 if request.join and call('ZCOUNT', key.leases, now, '+inf') == 0 then
   set('watched_since', now)

@@ -1,4 +1,4 @@
--- Moves jobs between states. Apart from the plain enqueue, no other file does.
+-- Moves jobs between states. Other files do so only for plain jobs, which have no record.
 --
 -- A job is its id, its body, and a place:
 --   scheduled  in `scheduled`
@@ -10,7 +10,6 @@
 -- Rules attach at three points: admit (`offer`, and admit.lua), `gate` and `leave`. Many writes are
 -- gathered, and `commit` makes them.
 
-local losses = { dangling = {}, dropped = 0 }
 local newly_ended = 0
 
 -- Reads what is known of these jobs and their keys. Plain jobs cost nothing here.

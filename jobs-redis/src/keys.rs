@@ -2,7 +2,7 @@
 
 use jobs_core::store::{Partition, Uid};
 
-/// The keys of a partition, which every script declares whole. Lua has them as `key.NAME`.
+/// The keys of a partition. Lua has them as `key.NAME`, and a script declares all that it names.
 ///
 /// `absent` never exists. While a slot migrates, Redis refuses a script that declares a missing
 /// key before it starts, instead of failing it halfway.

@@ -6,6 +6,8 @@
 mod access;
 mod admin;
 mod cluster;
+mod enqueue;
+mod exchange;
 mod fault;
 mod keys;
 mod link;

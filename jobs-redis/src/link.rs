@@ -95,6 +95,15 @@ impl From<Failure> for StoreError {
 }
 
 impl Link {
+    /// Not again if the connection drops.
+    pub(crate) async fn send_once(
+        &self,
+        server: &Server,
+        message: Message<'_>,
+    ) -> Result<Value, Failure> {
+        self.usual.attempt(server, message).await
+    }
+
     pub(crate) async fn send(
         &self,
         server: &Server,

@@ -111,10 +111,14 @@ fn claim_name(run: Uid, claim: ClaimId) -> Vec<u8> {
     [&run.0[..], &claim.number.to_be_bytes()[2..], &[claim.lane]].concat()
 }
 
+/// By index, the jobs that are not simply due now.
+pub(crate) fn special<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
+    let jobs = batch.jobs.iter().zip(1_usize..);
+    let special = jobs.filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
+    Lua::Table(special.map(|(job, index)| (index.into(), particulars(job))).collect())
+}
+
 pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
-    let jobs = || batch.jobs.iter();
-    let special =
-        jobs().zip(1_usize..).filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
     let origin = match &batch.origin {
         Origin::Producer(receipt) => table! { number: receipt.number, shards: batch.shards },
         Origin::Schedule(ScheduleChange { name, expected, entry }) => {
@@ -122,11 +126,7 @@ pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
             table! { schedule: table! { name: &**name, expected: expected.as_deref(), entry: entry, due: due } }
         }
     };
-    origin.and(table! {
-        largest: jobs().map(|job| job.envelope.len()).max().unwrap_or(0),
-        ruled: jobs().any(|job| job.rules.is_some()),
-        special: Lua::Table(special.map(|(job, index)| (index.into(), particulars(job))).collect()),
-    })
+    origin.and(table! { special: special(batch) })
 }
 
 fn due(due: Due) -> Lua<'static> {

@@ -4,7 +4,6 @@ use crate::keys;
 use crate::request::CLAIM_NAME;
 use jobs_core::QueueSettings;
 use jobs_core::store::{self, millis};
-use std::fmt::Write;
 
 /// The version of the stored format, kept in each partition.
 pub(crate) const FORMAT: u32 = 1;
@@ -19,15 +18,20 @@ macro_rules! join {
 /// What every script that moves jobs needs.
 const STATE: &str = join!("retention", "shards", "records", "limits", "mail", "state");
 
+const PLAIN: &str = join!("plain");
+
 /// What a script needs to handle its partition's messages.
 const SORT: &str = join!("admit", "sort", "nodes", "flows", "sorted");
 
 pub(crate) struct Script {
     pub(crate) source: String,
     pub(crate) hash: String,
+    /// The keys that it names, `meta` first.
+    pub(crate) keys: Vec<&'static str>,
 }
 
 pub(crate) struct Scripts {
+    pub(crate) enqueue_plain: Script,
     pub(crate) enqueue: Script,
     pub(crate) exchange: Script,
     pub(crate) renew: Script,
@@ -61,55 +65,71 @@ pub(crate) struct Scripts {
 impl Scripts {
     /// Each of `edits` replaces a piece of the source.
     pub(crate) fn new(edits: &[(String, String)], clustered: bool) -> Self {
+        let edit =
+            |source| edits.iter().fold(source, |it: String, (old, new)| it.replace(old, new));
+        let with_constants = |body: &str| constants(clustered, body) + body;
         let script = |modules: &[&str]| {
-            let body = [join!("partition"), &modules.concat()].concat();
-            let source = header(clustered, &body) + &body;
-            let source = edits.iter().fold(source, |source, (old, new)| source.replace(old, new));
-            Script { hash: redis::Script::new(&source).get_hash().into(), source }
+            let body = edit([join!("partition"), &modules.concat()].concat());
+            let named = keys::NAMES.iter().filter(|name| body.contains(&format!("key.{name}")));
+            let keys = Vec::from_iter(named.copied());
+            Script::new(key_table(&keys) + &with_constants(&body), keys)
         };
+        let rules = with_constants(&[STATE, SORT, join!("outcomes", "rules")].concat());
+        let rules = format!(
+            "local rules\nlocal function load_rules()\nif rules then return rules end\n{rules}end\n"
+        );
         Self {
-            enqueue: script(&[join!("enqueue_plain"), STATE, join!("admit", "enqueue")]),
+            enqueue_plain: Script::new(edit(with_constants(join!("enqueue_plain"))), Vec::new()),
+            enqueue: script(&[PLAIN, STATE, join!("admit", "enqueue")]),
             exchange: script(&[
-                STATE,
-                SORT,
+                PLAIN,
+                &rules,
                 join!("history", "book", "outlook", "settle", "claim", "exchange"),
             ]),
             renew: script(&[join!("retention", "outlook", "renew")]),
-            sweep: script(&[STATE, join!("sweep")]),
-            post: script(&[STATE, SORT, join!("post")]),
-            stage: script(&[STATE, SORT, join!("stage")]),
+            sweep: script(&[PLAIN, STATE, join!("sweep")]),
+            post: script(&[PLAIN, STATE, SORT, join!("post")]),
+            stage: script(&[PLAIN, STATE, SORT, join!("stage")]),
             flow: script(&[join!("status", "flow")]),
-            stop: script(&[STATE, join!("stop")]),
-            checkpoint: script(&[STATE, join!("journal", "checkpoint")]),
-            signal: script(&[STATE, join!("journal", "signal")]),
-            watch: script(&[STATE, join!("watch")]),
-            get: script(&[STATE, join!("locate", "describe", "get")]),
-            act: script(&[STATE, join!("admit", "locate", "actions", "act")]),
+            stop: script(&[PLAIN, STATE, join!("stop")]),
+            checkpoint: script(&[PLAIN, STATE, join!("journal", "checkpoint")]),
+            signal: script(&[PLAIN, STATE, join!("journal", "signal")]),
+            watch: script(&[PLAIN, STATE, join!("watch")]),
+            get: script(&[PLAIN, STATE, join!("locate", "describe", "get")]),
+            act: script(&[PLAIN, STATE, join!("admit", "locate", "actions", "act")]),
             stats: script(&[join!("stats")]),
             configure: script(&[join!("configure")]),
             layout: script(&[join!("shards", "layout")]),
-            limit: script(&[STATE, join!("override")]),
+            limit: script(&[PLAIN, STATE, join!("override")]),
             schedules: script(&[join!("schedules")]),
-            act_all: script(&[STATE, join!("admit", "locate", "actions", "act_all")]),
-            list: script(&[STATE, join!("locate", "describe", "list")]),
+            act_all: script(&[PLAIN, STATE, join!("admit", "locate", "actions", "act_all")]),
+            list: script(&[PLAIN, STATE, join!("locate", "describe", "list")]),
             workers: script(&[join!("workers")]),
-            keys: script(&[STATE, join!("keys")]),
+            keys: script(&[PLAIN, STATE, join!("keys")]),
             timetable: script(&[join!("timetable")]),
             graph: script(&[join!("status", "graph")]),
             roll: script(&[join!("roll")]),
-            steps: script(&[STATE, join!("steps")]),
+            steps: script(&[PLAIN, STATE, join!("steps")]),
             past: script(&[join!("history", "past")]),
             tally: script(&[join!("tally")]),
         }
     }
 }
 
-/// The keys by name, and the constants that Rust and Lua must agree on.
-fn header(clustered: bool, body: &str) -> String {
-    let mut lua = String::from("local key = {");
-    for (index, name) in keys::NAMES.iter().chain(&["receipt"]).enumerate() {
-        write!(lua, " {name} = KEYS[{}],", index + 1).expect("a String takes any write");
+impl Script {
+    fn new(source: String, keys: Vec<&'static str>) -> Self {
+        Self { hash: redis::Script::new(&source).get_hash().into(), source, keys }
     }
+}
+
+fn key_table(names: &[&str]) -> String {
+    let fields = names.iter().chain(&["receipt"]).zip(1..);
+    let fields = fields.map(|(name, index)| format!(" {name} = KEYS[{index}],"));
+    format!("local key = {{{} }}\n", String::from_iter(fields))
+}
+
+/// Those that `body` uses, of the constants that Rust and Lua must agree on.
+fn constants(clustered: bool, body: &str) -> String {
     let defaults =
         QueueSettings::default().fields().map(|(name, value)| format!("{name} = {value}"));
     let tiers = store::TIERS.map(|(length, spans)| format!("{{ {length}, {spans} }}"));
@@ -156,8 +176,7 @@ fn header(clustered: bool, body: &str) -> String {
         ("ACTION_HORIZON", "'60000'".into()),
         ("DEFAULTS", format!("{{ {} }}", defaults.join(", "))),
     ];
-    lua += " }\n";
     // A Lua function can have only 200 locals, and each costs a little at every call.
     let used = constants.iter().filter(|(name, _)| body.contains(name));
-    used.fold(lua, |lua, (name, value)| lua + &format!("local {name} = {value}\n"))
+    used.map(|(name, value)| format!("local {name} = {value}\n")).collect()
 }

@@ -2,24 +2,24 @@
 
 use crate::access::Credentials;
 use crate::cluster::ClusterListener;
-use crate::keys::{self, Keys};
+use crate::keys::Keys;
 use crate::link::{Body, Link, Message, PATIENCE};
 use crate::listener::RedisListener;
 use crate::request::{self, Lua, table};
-use crate::scripts::{STAMP, Script, Scripts};
+use crate::scripts::{Script, Scripts};
 use crate::server::Server;
 use crate::subscription::News;
 use crate::url::Url;
 use async_trait::async_trait;
 use jobs_core::internal::{RuntimeLocal, check_name};
 use jobs_core::store::{
-    Admission, Batch, Checked, Checkpoint, Claimed, Exchange, Exchanged, Fault, Listener, Losses,
-    Origin, Outlook, Partition, Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled,
-    Stage, Store, StoreError, StoreResult, Subscription, Sweep, Swept, Uid,
+    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, Fault, Listener, NewJob, Partition,
+    Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreError,
+    StoreResult, Subscription, Sweep, Swept, Uid,
 };
 use redis::{Cmd, ErrorKind, FromRedisValue, ServerErrorKind, Value};
 use serde::{Deserialize, de::DeserializeOwned};
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 /// How long one wait for replicas or the log lasts. The log is synced once a second by default.
 const DURABLE_WAIT: Duration = Duration::from_secs(2);
@@ -67,6 +67,8 @@ pub(crate) struct Inner {
     pub(crate) server: Server,
     pub(crate) keys: Keys,
     pub(crate) scripts: Scripts,
+    /// The partitions that were last seen to have a maximum length.
+    pub(crate) bounded: parking_lot::RwLock<HashSet<Partition>>,
     address: String,
     durability: Durability,
     links: RuntimeLocal<Arc<Links>>,
@@ -91,6 +93,7 @@ impl RedisStore {
             keys: Keys::new(&options.namespace),
             durability: options.durability,
             links: RuntimeLocal::default(),
+            bounded: Default::default(),
         }));
         let (_, key) = store.0.server.primaries().await?.swap_remove(0);
         let info = store.command(&redis::cmd("INFO"), &key).await?;
@@ -126,15 +129,30 @@ impl RedisStore {
         request: &Lua<'_>,
     ) -> Cmd {
         let receipt = sender.map(Keys::receipt);
-        let mut command = Cmd::with_capacity(keys::NAMES.len() + 8, 1024);
-        command.arg("EVALSHA").arg(&script.hash).arg(keys::NAMES.len() + receipt.iter().len());
+        let names = Vec::from_iter(script.keys.iter().copied().chain(receipt.as_deref()));
+        let mut command = self.call(script, partition, &names, &[]);
+        command.arg(request.pack());
+        command
+    }
+
+    /// Begins a call of `script` with the keys of these `names`, and room for `jobs`.
+    pub(crate) fn call(
+        &self,
+        script: &Script,
+        partition: &Partition,
+        names: &[&str],
+        jobs: &[&NewJob],
+    ) -> Cmd {
+        let bytes: usize = jobs.iter().map(|job| 16 + job.envelope.len()).sum();
+        let mut command = Cmd::with_capacity(8 + names.len() + 2 * jobs.len(), 1000 + bytes);
+        command.arg("EVALSHA").arg(&script.hash).arg(names.len());
         let mut key = self.0.keys.prefix(partition);
         let prefix = key.len();
-        for name in keys::NAMES.iter().copied().chain(receipt.as_deref()) {
-            key.replace_range(prefix.., name);
+        for name in names {
+            key.truncate(prefix);
+            key.push_str(name);
             command.arg(&key);
         }
-        command.arg(request.pack());
         command
     }
 
@@ -182,7 +200,11 @@ impl RedisStore {
     }
 
     /// Runs a script that accepts jobs, and waits on the same connection, as `WAIT` requires.
-    async fn invoke_durably(&self, script: &Script, invocation: Cmd) -> StoreResult<Value> {
+    pub(crate) async fn invoke_durably(
+        &self,
+        script: &Script,
+        invocation: Cmd,
+    ) -> StoreResult<Value> {
         let Durability { replicas, log } = self.0.durability;
         if replicas == 0 && !log {
             return self.invoke(script, &invocation).await;
@@ -240,7 +262,7 @@ fn first_key(invocation: &Cmd) -> &[u8] {
     }
 }
 
-fn doubted(error: StoreError, in_doubt: bool) -> StoreError {
+pub(crate) fn doubted(error: StoreError, in_doubt: bool) -> StoreError {
     StoreError { fault: if in_doubt { Fault::Unconfirmed } else { error.fault }, ..error }
 }
 
@@ -278,33 +300,6 @@ struct PostReply {
     listed: bool,
 }
 
-#[derive(Deserialize)]
-struct Enqueued {
-    count: usize,
-    #[serde(default)]
-    exceptions: Vec<(usize, Admission)>,
-    listed: bool,
-}
-
-#[derive(Deserialize)]
-struct ExchangeReply {
-    lost: bool,
-    #[serde(with = "serde_bytes")]
-    ids: Vec<u8>,
-    histories: Vec<(usize, u32, u32, u64)>,
-    outlook: Outlook,
-    losses: Losses,
-    listed: bool,
-}
-
-/// A body that is damaged or missing reaches the worker as it is, and ends dead there.
-fn claimed(id: &[u8; 16], body: Value) -> Claimed {
-    let mut envelope = if let Value::BulkString(body) = body { body } else { Vec::new() };
-    let stamp = envelope.drain(..STAMP.min(envelope.len()));
-    let scheduled_for = stamp.fold(0, |moment, byte| moment << 8 | u64::from(byte));
-    Claimed { id: Uid(*id), envelope, scheduled_for, due: scheduled_for, failures: 0, crashes: 0 }
-}
-
 #[async_trait]
 impl Store for RedisStore {
     fn address(&self) -> &str {
@@ -325,45 +320,12 @@ impl Store for RedisStore {
         partition: &Partition,
         batch: &Batch<'_>,
     ) -> StoreResult<Vec<Admission>> {
-        let script = &self.0.scripts.enqueue;
-        let producer = match &batch.origin {
-            Origin::Producer(receipt) => Some(receipt.producer),
-            _ => None,
-        };
-        let mut invocation = self.invocation(script, partition, producer, &request::enqueue(batch));
-        for job in &batch.jobs {
-            invocation.arg(&job.id.0[..]).arg(&job.envelope);
-        }
-        // Ticks have no caller to assure, and must not wait for a replica that is down.
-        let reply: Enqueued = unpack(match producer.is_none() {
-            true => self.invoke(script, &invocation).await?,
-            false => self.invoke_durably(script, invocation).await?,
-        })?;
-        if !reply.listed {
-            self.enlist(partition).await;
-        }
-        let mut admissions = vec![Admission::Stored; reply.count];
-        for (index, admission) in reply.exceptions {
-            admissions[index] = admission;
-        }
-        Ok(admissions)
+        self.admit(partition, batch).await
     }
 
     async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
-        let script = &self.0.scripts.exchange;
-        let invocation = self.invocation(script, partition, None, &request::exchange(request));
-        let (reply, bodies): (ExchangeReply, _) = pair(self.invoke(script, &invocation).await?)?;
-        let ids = reply.ids.as_chunks().0.iter();
-        let mut jobs: Vec<_> = ids.zip(bodies).map(|(id, body)| claimed(id, body)).collect();
-        for (index, failures, crashes, again) in reply.histories {
-            let job = &mut jobs[index];
-            (job.failures, job.crashes) = (failures, crashes);
-            job.due = if again > 0 { again } else { job.due };
-        }
-        if !reply.listed {
-            self.enlist(partition).await;
-        }
-        Ok(Exchanged { lost: reply.lost, jobs, outlook: reply.outlook, losses: reply.losses })
+        let invocation = self.exchange_call(partition, request);
+        self.exchanged(partition, self.invoke(&self.0.scripts.exchange, &invocation).await?).await
     }
 
     async fn renew(&self, partition: &Partition, request: &Renewal) -> StoreResult<Pulse> {

@@ -191,7 +191,8 @@ impl Link {
     fn passes_reply(&self, reply: &[u8]) -> bool {
         let Some(trap) = self.swallow.lock().take() else { return true };
         let mut rules = self.rules.lock();
-        if reply.starts_with(b"-NOSCRIPT") {
+        // The request has had no effect, and comes again.
+        if reply.starts_with(b"-NOSCRIPT") || reply.ends_with(b"\nunusual\r\n") {
             rules.trap = Some(trap);
             return true;
         }

@@ -22,6 +22,24 @@ async fn a_lost_reply_to_a_claim_has_one_effect() {
 }
 
 #[tokio::test]
+async fn an_idle_worker_has_sent_its_claim_and_gets_the_job_if_the_reply_is_lost() {
+    let site = Site::new().await;
+    let (worker, proxy) = worker_behind_proxy(&site, "--lease 1h");
+    site.quick("first").await;
+    site.settles_at(1).await;
+    // A claim that waits behind a blocking read is in its connection's buffer.
+    let has_claim = |line: &str| line.contains("flags=b") && !line.contains("qbuf=0 ");
+    until!(site.server.run::<String>("CLIENT LIST").lines().any(has_claim));
+    proxy.silence();
+    site.quick("a").await;
+    until!(site.stats().await.running == 1);
+    proxy.cut();
+    proxy.heal();
+    site.settles_at(2).await;
+    assert_eq!(count(&[&worker], "start a"), 1);
+}
+
+#[tokio::test]
 async fn a_lost_reply_to_a_settle_has_one_effect_after_the_job_is_claimed_anew() {
     let site = Site::new().await;
     let (first, proxy) = worker_behind_proxy(&site, "--lease 1h");

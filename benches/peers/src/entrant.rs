@@ -4,8 +4,9 @@ use redis::{Commands, Connection, RedisResult};
 use serde::{Deserialize, Serialize};
 use std::process::Command;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 pub enum Entrant {
     Ours,
     Chasqui,

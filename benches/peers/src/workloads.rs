@@ -49,7 +49,7 @@ fn drain(trial: &mut Trial<'_>, workers: usize, manner: Manner) -> Result<(Speed
 }
 
 fn no_op(trial: &mut Trial<'_>) -> Measured {
-    let (supply, empty) = (supply(trial, 300_000, Way::Bulk), trial.info("memory", "used_memory")?);
+    let (supply, empty) = (supply(trial, 200_000, Way::Bulk), trial.info("memory", "used_memory")?);
     let bulk = trial.produce(supply)?;
     let mut workers = trial.workers(1, USUAL)?;
     let bytes = (trial.info("memory", "used_memory")? - empty) / supply.jobs as f64;

@@ -139,6 +139,10 @@ impl Client {
 }
 
 impl Middleware {
+    pub(super) fn wraps(&self) -> bool {
+        !self.around.is_empty()
+    }
+
     pub(crate) fn prepare(&self, job: &mut Outgoing<'_>) -> Result {
         self.before.iter().try_for_each(|hook| hook(job)).map_err(Error::other)
     }
@@ -149,7 +153,7 @@ impl Middleware {
         count: usize,
         sending: impl Future<Output = Result<Vec<Handle>>> + Send + 'static,
     ) -> Result<Vec<Handle>> {
-        if self.around.is_empty() {
+        if !self.wraps() {
             return sending.await;
         }
         let innermost: BoxFuture<'static, _> = Box::pin(async { sending.await.map(Enqueued) });

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 /// Jobs that any shard could take wait this long for their turn at one that is failing.
 const MOVE_AFTER: Duration = Duration::from_millis(250);
 
-/// The way into one partition, from one runtime.
+/// A way into one partition, from one runtime.
 pub(super) struct Outlet {
     store: Arc<dyn Backend>,
     partition: Partition,
@@ -144,6 +144,7 @@ impl Outlet {
     async fn drain(self: Arc<Self>, mut receipt: Receipt) {
         let mut failures = 0;
         while let Some(waiters) = self.next_batch(&mut receipt) {
+            let callers = waiters.len();
             match self.send(&waiters, receipt).await {
                 (Err(error), false) if error.fault == Fault::Unreachable => {
                     self.put_back(waiters);
@@ -154,6 +155,10 @@ impl Outlet {
                     // Whoever is left in doubt will ask for this receipt, so it must stay the last.
                     if answer_all(waiters, answer, in_doubt) {
                         receipt = new_producer();
+                    }
+                    // Callers that have more would just miss the next batch, and wait two round trips.
+                    if callers > 1 {
+                        tokio::task::yield_now().await;
                     }
                 }
             }

@@ -98,6 +98,11 @@ impl Client {
         self.store().has_nodes() && !self.0.routes.0.read().contains_key(queue)
     }
 
+    pub(super) fn has_one_shard(&self, queue: &Partition) -> bool {
+        let routes = self.0.routes.0.read();
+        routes.get(queue).map_or(!self.store().has_nodes(), |route| route.layout.shards == 1)
+    }
+
     /// Whether it is time to ask for the layout again. It then is not for a while.
     pub(crate) fn is_layout_due(&self, queue: &Partition) -> bool {
         if self.0.routes.0.read().get(queue).is_some_and(|route| route.asked.elapsed() < A_WHILE) {

@@ -1,9 +1,9 @@
 //! Jobs on their way to a store, and what is known of each. A failed enqueue's error keeps this,
 //! so that it can be finished later.
 
-use super::outlet::{Delivery, Doubt, Parcel};
+use super::check_shardable;
+use super::outlet::{Doubt, Parcel};
 use super::routes::being_resharded;
-use super::{BUFFER_BYTES, check_shardable};
 use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
 use crate::error::Unfinished;
@@ -11,9 +11,8 @@ use crate::job::Spec;
 use crate::store::{Admission, BATCH_JOBS, Batch, Fault, NewJob, Origin, Partition, StoreError};
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored};
 use futures_util::future::join_all;
-use std::{sync::Arc, time::Duration};
-use tokio::task::unconstrained;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
 
 /// Safely within the store's [`RECEIPT_HORIZON`](crate::store::RECEIPT_HORIZON).
 pub(crate) const RESEND_WITHIN: Duration = Duration::from_mins(10);
@@ -55,10 +54,32 @@ enum Detour {
     OutOfReach,
 }
 
-pub(crate) async fn send_one(spec: &'static Spec, job: Addressed) -> Result<Handle> {
+/// Most lone calls have one place to go, and are stored at once. They are spared an [`Unsent`], which
+/// would cost more than all the rest.
+pub(crate) async fn send_one(spec: &'static Spec, mut call: Addressed) -> Result<Handle> {
+    let mut failure = None;
+    if call.client.is_direct(&call.partition) {
+        let (client, parcel) = (&call.client, Parcel::new(vec![call.job], 1));
+        let deadline = Instant::now() + client.enqueue_timeout().max(LAST_TRY);
+        match client.deliver(&call.partition, &parcel, deadline).await {
+            Ok(admissions) if let Some(uid) = admissions[0].stored_as(parcel.jobs[0].id) => {
+                let id = JobId::new(call.partition, uid);
+                return Ok(Handle::new(call.client, id, uid != parcel.jobs[0].id));
+            }
+            delivery => (call.job, failure) = (parcel.jobs[0].clone(), delivery.err()),
+        }
+    }
     let mut unsent = Unsent { before: None, ..Unsent::bulk(spec, 0) };
-    unsent.push(job);
-    Ok(unsent.send().await?.remove(0))
+    let Some((error, doubt)) = failure else {
+        unsent.push(call);
+        return Ok(Box::pin(unsent.send()).await?.remove(0));
+    };
+    // Only this shard knows what has become of it.
+    let partition = call.partition.clone();
+    unsent.push(call);
+    let shipment = &mut unsent.shipments[0];
+    (shipment.partition, shipment.shards, shipment.doubt) = (partition, 1, doubt);
+    Err(unsent.fail(error.into()))
 }
 
 impl Unsent {
@@ -184,11 +205,15 @@ impl Unsent {
             rounds += 1;
             Box::pin(self.reroute()).await;
         };
+        Err(self.fail(error))
+    }
+
+    fn fail(self, error: Error) -> Error {
         let error = error.prefixed(match self.stored() {
             Stored::No => format!("`{}` was not stored", self.spec.name),
             Stored::Maybe => format!("`{}` may or may not be stored", self.spec.name),
         });
-        Err(self.into_error(error))
+        self.into_error(error)
     }
 
     pub(crate) fn into_error(self, mut error: Error) -> Error {
@@ -256,7 +281,8 @@ impl Shipment {
             } else {
                 deadline.max(Instant::now() + LAST_TRY)
             };
-            let admissions = self.deliver(&parcel, deadline).await.map_err(|(error, doubt)| {
+            let delivery = self.client.deliver(&self.partition, &parcel, deadline).await;
+            let admissions = delivery.map_err(|(error, doubt)| {
                 (self.jobs, self.doubt) = (parcel.jobs.clone(), doubt);
                 let can_move =
                     doubt.is_none() && error.fault == Fault::Unreachable && parcel.is_movable();
@@ -270,17 +296,6 @@ impl Shipment {
             }
         }
         Ok(())
-    }
-
-    async fn deliver(&self, parcel: &Arc<Parcel>, deadline: Instant) -> Delivery {
-        let outlet = self.client.outlet(&self.partition);
-        let weight = parcel.weight().min(BUFFER_BYTES) as u32;
-        // Yielding while there is room would reorder calls that one task made in order.
-        let room = unconstrained(self.client.0.buffer.clone().acquire_many_owned(weight));
-        match timeout_at(deadline, room).await {
-            Ok(Ok(room)) => outlet.deliver(parcel, room, deadline).await,
-            _ => Err((outlet.timed_out(), None)),
-        }
     }
 
     /// Asks what became of the batch that these jobs were in. If it has not arrived, it never will.
@@ -302,16 +317,12 @@ impl Shipment {
     fn record(&mut self, sent: &[NewJob], admissions: Vec<Admission>) {
         let places = std::mem::take(&mut self.places);
         for ((job, place), admission) in sent.iter().zip(places).zip(admissions) {
-            let uid = match admission {
-                Admission::Stored => job.id,
-                Admission::Duplicate(first) => first,
-                Admission::Full | Admission::Moved => {
-                    self.detour =
-                        self.detour.or((admission == Admission::Moved).then_some(Detour::Moved));
-                    self.jobs.push(job.clone());
-                    self.places.push(place);
-                    continue;
-                }
+            let Some(uid) = admission.stored_as(job.id) else {
+                self.detour =
+                    self.detour.or((admission == Admission::Moved).then_some(Detour::Moved));
+                self.jobs.push(job.clone());
+                self.places.push(place);
+                continue;
             };
             let id = JobId::new(self.partition.clone(), uid);
             self.stored.push((place, Handle::new(self.client.clone(), id, uid != job.id)));

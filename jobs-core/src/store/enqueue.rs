@@ -125,3 +125,14 @@ pub enum Admission {
     /// It belongs in another shard, or the queue is being resharded.
     Moved,
 }
+
+impl Admission {
+    /// The job that stands for the one with this id, unless it was turned back.
+    pub(crate) fn stored_as(self, id: Uid) -> Option<Uid> {
+        match self {
+            Self::Stored => Some(id),
+            Self::Duplicate(first) => Some(first),
+            Self::Full | Self::Moved => None,
+        }
+    }
+}

@@ -144,6 +144,18 @@ pub trait Listener: Send + Sync {
     /// The news goes to one listener only, who must pass it on by making an exchange.
     async fn wait(&self, partitions: &[Partition]) -> StoreResult<Option<usize>>;
 
+    /// Waits on one partition, and then makes the exchange, whatever ended the wait. After an error the
+    /// exchange may have been made.
+    async fn wait_and_exchange(
+        &self,
+        store: &dyn Store,
+        partition: &Partition,
+        request: &Exchange,
+    ) -> StoreResult<Exchanged> {
+        self.wait(std::slice::from_ref(partition)).await?;
+        store.exchange(partition, request).await
+    }
+
     /// Ends the current wait, or else the next.
     async fn interrupt(&self) -> StoreResult<()>;
 }

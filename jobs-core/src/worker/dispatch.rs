@@ -5,13 +5,12 @@ use super::lease::Tenure;
 use super::pace::{PATIENCE, Pace};
 use super::share::Shares;
 use super::source::{Flight, Source};
+use super::vigil::Vigil;
 use super::{Shared, hooks, report, triage};
 use crate::JobId;
 use crate::job::Spec;
-use crate::store::{
-    BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener, Outcome, Settlement,
-};
-use futures_util::future::{BoxFuture, OptionFuture};
+use crate::store::{BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Outcome, Settlement};
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{pin::Pin, sync::Arc};
@@ -24,28 +23,21 @@ pub(super) struct Dispatcher {
     /// Claim nothing more.
     pub(super) quiet: bool,
     pace: Pace,
-    exchanges: FuturesUnordered<BoxFuture<'static, Reply>>,
-    listener: Arc<dyn Listener>,
-    watch: Option<Watch>,
+    pub(super) exchanges: FuturesUnordered<BoxFuture<'static, Reply>>,
+    pub(super) vigil: Vigil,
     timer: Pin<Box<Sleep>>,
     next_summary: Instant,
 }
 
-struct Reply {
-    post: usize,
-    claim: ClaimId,
-    tenure: Arc<Tenure>,
-    sent: Instant,
-    settled: Vec<Settlement>,
+pub(super) struct Reply {
+    pub(super) post: usize,
+    pub(super) claim: ClaimId,
+    pub(super) tenure: Arc<Tenure>,
+    /// No later than when the store made the claim.
+    pub(super) sent: Instant,
+    pub(super) settled: Vec<Settlement>,
     /// `None` if the lease was lost first.
-    answer: Option<Exchanged>,
-}
-
-/// A blocking read on the partitions that had nothing.
-struct Watch {
-    posts: Vec<usize>,
-    woken: BoxFuture<'static, Option<usize>>,
-    interrupted: bool,
+    pub(super) answer: Option<Exchanged>,
 }
 
 impl Dispatcher {
@@ -58,8 +50,7 @@ impl Dispatcher {
             quiet: false,
             pace: Pace::new(shared.concurrency, now),
             exchanges: FuturesUnordered::new(),
-            listener: shared.client.store().listener(),
-            watch: None,
+            vigil: Vigil::new(shared.client.store().listener()),
             timer: Box::pin(sleep_until(now)),
             next_summary: now + report::FIRST_SUMMARY,
             shared,
@@ -75,15 +66,13 @@ impl Dispatcher {
             self.timer.as_mut().reset(alarm);
         }
         self.arm_watch(now);
-        let woken = OptionFuture::from(self.watch.as_mut().map(|watch| &mut watch.woken));
         tokio::select! {
             biased;
             Some(reply) = self.exchanges.next() => self.receive(reply),
-            Some(woken) = woken => {
-                let posts = self.watch.take().map(|watch| watch.posts).unwrap_or_default();
-                if let Some(index) = woken {
-                    self.sources[posts[index]].poked = true;
-                }
+            Some(news) = self.vigil.news() => {
+                self.wake(news);
+                // A job that came with the news starts before the next read is sent.
+                tokio::task::yield_now().await;
             }
             () = self.shared.news.notified() => {}
             () = &mut self.timer => {}
@@ -108,6 +97,8 @@ impl Dispatcher {
             source.poked |= post.joined.swap(false, Relaxed);
             source.poked |= source.next_due.take_if(|due| *due <= now).is_some();
         }
+
+        self.review_parked(now);
 
         let shared = self.shared.clone();
         let mut floor = shared.floor.lock();
@@ -153,11 +144,15 @@ impl Dispatcher {
         let capacity = if self.quiet { 0 } else { self.shared.concurrency + ahead };
         let taken = floor.load() + self.asked(now) + self.shared.announcing.load(Relaxed);
         let mut room = capacity.saturating_sub(taken);
+        if self.is_about_to_park() {
+            room /= 2;
+        }
         // An open bundle has its slot already, and can be filled beyond that room.
         let fills = !self.quiet && floor.load() <= self.shared.concurrency;
 
         for (queue, owed) in self.shares.divide(room, &self.sources, now) {
-            let mut share = owed.min(room);
+            // Small jobs from many queues come in runs, since each claim has its cost.
+            let mut share = if owed > 0 { owed.max(ahead / 2).min(room) } else { 0 };
             self.shares.take_turns(queue, &mut self.sources, now);
             for turn in 0..self.shares.posts(queue).len() {
                 let post = self.shares.posts(queue)[turn];
@@ -224,6 +219,7 @@ impl Dispatcher {
                 claim,
                 tenure,
                 request,
+                Instant::now(),
             )));
             left -= count;
         }
@@ -250,7 +246,10 @@ impl Dispatcher {
         rooms.filter(|(_, room)| *room > 0).map(|(shelf, room)| (shelf.clone(), room)).collect()
     }
 
-    fn receive(&mut self, Reply { post, claim: id, tenure, sent, settled, answer }: Reply) {
+    pub(super) fn receive(
+        &mut self,
+        Reply { post, claim: id, tenure, sent, settled, answer }: Reply,
+    ) {
         let shared = &self.shared;
         let source = &mut self.sources[post];
         source.lanes[usize::from(id.lane)] = None;
@@ -282,8 +281,12 @@ impl Dispatcher {
         let mut floor = shared.floor.lock();
         let admit = |job| triage::admit(shared, &mut floor, &claim, job);
         let traits = |spec: &Spec| (spec.is_limited(), spec.bulk.is_some());
-        let jobs =
-            answer.jobs.into_iter().map(admit).map(|spec| spec.map_or((false, false), traits));
+        let jobs = answer
+            .jobs
+            .into_iter()
+            .enumerate()
+            .map(admit)
+            .map(|spec| spec.map_or((false, false), traits));
         if let Some((limited, gathers)) = jobs.reduce(|a, b| (a.0 || b.0, a.1 && b.1)) {
             (self.pace.limited, source.gathers) = (limited, gathers);
         }
@@ -296,55 +299,17 @@ impl Dispatcher {
         drop(floor);
         self.start_runners(hired);
     }
-
-    /// Keeps a blocking read on the partitions that have nothing. A busy one is left out, or a full
-    /// worker would take the wake-ups meant for idle ones.
-    fn arm_watch(&mut self, now: Instant) {
-        let idle = || (0..self.sources.len()).filter(|&post| !self.sources[post].is_busy());
-        match &mut self.watch {
-            _ if self.quiet => self.watch = None,
-            Some(watch)
-                if !watch.interrupted && idle().any(|post| !watch.posts.contains(&post)) =>
-            {
-                watch.interrupted = true;
-                let listener = self.listener.clone();
-                // If this fails, the wait times out, and renewals report the partition meanwhile.
-                tokio::spawn(async move { listener.interrupt().await });
-            }
-            Some(_) => {}
-            // A partition that was just woken is likely to be idle again in a moment. Waiting for
-            // its answer saves an interruption.
-            None if self
-                .sources
-                .iter()
-                .flat_map(|source| source.expected(now))
-                .any(|flight| flight.poked) => {}
-            None => {
-                let posts: Vec<_> = idle().collect();
-                let (shared, listener) = (self.shared.clone(), self.listener.clone());
-                let partitions: Vec<_> =
-                    posts.iter().map(|&p| shared.posts[p].partition.clone()).collect();
-                self.watch = (!posts.is_empty()).then(|| Watch {
-                    posts,
-                    woken: Box::pin(async move {
-                        shared.report.persist(|| listener.wait(&partitions)).await
-                    }),
-                    interrupted: false,
-                });
-            }
-        }
-    }
 }
 
 /// Sends the same request until it is answered: only the answer says what the claim holds.
-async fn exchange(
+pub(super) async fn exchange(
     shared: Arc<Shared>,
     post: usize,
     claim: ClaimId,
     tenure: Arc<Tenure>,
     request: Exchange,
+    sent: Instant,
 ) -> Reply {
-    let sent = Instant::now();
     let (store, partition) = (shared.client.store(), &shared.posts[post].partition);
     let answered = shared.report.persist(|| store.exchange(partition, &request));
     let answer = tenure.lost.run_until_cancelled(answered).await;

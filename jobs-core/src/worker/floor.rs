@@ -34,6 +34,8 @@ pub(super) struct Task {
     /// The index of its handler.
     pub(super) handler: usize,
     pub(super) suspect: bool,
+    /// Its place in its claim.
+    pub(super) seat: usize,
     /// Since when it has only needed a slot.
     pub(super) since: Instant,
     /// It is a bundle for which a slot is kept.
@@ -51,6 +53,7 @@ impl Task {
 struct Unsettled {
     claim: Arc<Claim>,
     id: Uid,
+    seat: usize,
     /// `None` is a success that leaves nothing behind.
     outcome: Option<Outcome>,
 }
@@ -160,7 +163,7 @@ impl Floor {
     }
 
     pub(super) fn record(&mut self, claim: Arc<Claim>, id: Uid, outcome: Option<Outcome>) {
-        self.unsettled[claim.post].push_back(Unsettled { claim, id, outcome });
+        self.unsettled[claim.post].push_back(Unsettled { claim, id, seat: 0, outcome });
     }
 
     fn release(&mut self, task: Task, (outcome, others): Outcomes) {
@@ -168,7 +171,13 @@ impl Floor {
         if task.suspect {
             self.suspects.retain(|claim| !Arc::ptr_eq(claim, &task.claim));
         }
-        self.record(task.claim, task.context.id().uid, outcome);
+        let (id, seat) = (task.context.id().uid, task.seat);
+        self.unsettled[task.claim.post].push_back(Unsettled {
+            claim: task.claim,
+            id,
+            seat,
+            outcome,
+        });
         for (task, outcome) in task.companions.into_iter().zip(others) {
             self.record(task.claim, task.context.id().uid, outcome);
         }
@@ -258,11 +267,12 @@ impl Floor {
 
     /// Takes one request's worth of outcomes. Those of lost leases are worthless, and are dropped.
     pub(super) fn settlements(&mut self, post: usize) -> Vec<Settlement> {
-        let mut settlements = Vec::<Settlement>::new();
+        let (mut settlements, mut done) = (Vec::<Settlement>::new(), Vec::new());
         // In plain jobs' worth. It allows for all that was claimed ahead to go back in order.
         let (mut jobs, mut bytes) = (0, 0);
         while jobs < 4 * BATCH_JOBS && bytes < BATCH_BYTES {
-            let Some(Unsettled { claim, id, outcome }) = self.unsettled[post].pop_front() else {
+            let Some(Unsettled { claim, id, seat, outcome }) = self.unsettled[post].pop_front()
+            else {
                 break;
             };
             if claim.tenure.is_lost() {
@@ -284,7 +294,7 @@ impl Floor {
             match outcome {
                 None => {
                     jobs += 1;
-                    settlements[place].done.push(id);
+                    done.push((seat, place, id));
                 }
                 Some(outcome) => {
                     jobs += outcome.weight();
@@ -293,6 +303,9 @@ impl Floor {
                 }
             }
         }
+        // A store is quickest to find them at the front of their claim, in its order.
+        done.sort_by_key(|(seat, ..)| *seat);
+        done.into_iter().for_each(|(_, place, id)| settlements[place].done.push(id));
         settlements.sort_by_key(|settlement| settlement.claim);
         settlements
     }

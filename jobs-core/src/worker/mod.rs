@@ -25,6 +25,7 @@ mod ticker;
 mod triage;
 mod upkeep;
 mod verdict;
+mod vigil;
 
 pub(crate) use about::About;
 pub use attempt::opening_span;

@@ -21,6 +21,8 @@ pub(super) struct Source {
     pub(super) shelves: BTreeSet<String>,
     /// For each lane, what it has in flight.
     pub(super) lanes: [Option<Flight>; LANES],
+    /// The lane and the room that are kept for an exchange that waits for news.
+    pub(super) parked: Option<(usize, usize)>,
     /// Since when an answer has been awaited.
     silent_since: Option<Instant>,
     sent: u64,
@@ -71,20 +73,38 @@ impl Source {
 
     /// How many jobs those may bring.
     pub(super) fn asked(&self, now: Instant) -> usize {
-        self.expected(now).map(|flight| flight.asked).sum()
+        self.expected(now).map(|flight| flight.asked).chain(self.parked.map(|it| it.1)).sum()
     }
 
     pub(super) fn free_lane(&self) -> Option<usize> {
-        self.lanes.iter().position(Option::is_none)
+        (0..LANES)
+            .find(|&lane| self.lanes[lane].is_none() && self.parked.is_none_or(|it| it.0 != lane))
     }
 
     pub(super) fn depart(&mut self, lane: usize, flight: Flight, now: Instant) -> ClaimId {
+        self.expect(lane, flight, now);
+        self.poked = false;
+        self.next_claim(lane)
+    }
+
+    pub(super) fn expect(&mut self, lane: usize, flight: Flight, now: Instant) {
         // A partition that was never heard is given its time from the first request.
         self.silent_since = self.silent_since.filter(|_| self.sent > 0).or(Some(now));
         self.lanes[lane] = Some(flight);
-        self.poked = false;
+    }
+
+    pub(super) fn next_claim(&mut self, lane: usize) -> ClaimId {
         self.sent += 1;
         ClaimId { number: self.sent, lane: lane as u8 }
+    }
+
+    /// A parked claim has been answered. It may have been made after those that were sent since, so their
+    /// answers cannot rule out what it has seen.
+    pub(super) fn unpark(&mut self, claim: ClaimId) {
+        self.parked = None;
+        if claim.number < self.sent {
+            self.heard = self.sent;
+        }
     }
 
     /// Takes in the answer to a request, unless a later one has overtaken it.

@@ -15,7 +15,7 @@ pub(super) fn admit(
     shared: &Shared,
     floor: &mut Floor,
     claim: &Arc<Claim>,
-    job: Claimed,
+    (seat, job): (usize, Claimed),
 ) -> Option<&'static Spec> {
     let partition = shared.posts[claim.post].partition.clone();
     let suspect = job.crashes >= SUSPECT_CRASHES;
@@ -36,6 +36,7 @@ pub(super) fn admit(
                 due: job.due,
                 handler,
                 suspect,
+                seat,
                 since,
                 has_slot: false,
                 companions: Vec::new(),

@@ -20,13 +20,16 @@ impl System for Apalis {
             Config::default().queue(queue).batch_size(1000).lock_tasks(false).emit_events(false);
         // With the usual 500 ms, its worker exits when Redis is busy.
         let patient = redis::aio::ConnectionManagerConfig::new().set_response_timeout(None);
-        let connection = redis::Client::open(url)?.get_connection_manager_with_config(patient).await?;
+        let connection =
+            redis::Client::open(url)?.get_connection_manager_with_config(patient).await?;
         Ok(Self(RedisStorage::new(connection).with_config(config)))
     }
 
     async fn one(&mut self, payload: Payload, delay: Option<Duration>) -> anyhow::Result<()> {
         match delay {
-            Some(delay) => self.0.push_task(TaskBuilder::new(payload).run_after(delay).build()).await?,
+            Some(delay) => {
+                self.0.push_task(TaskBuilder::new(payload).run_after(delay).build()).await?
+            }
             None => self.0.push(payload).await?,
         }
         Ok(())

@@ -19,7 +19,6 @@ impl System for Chasqui {
         let config = ProducerConfig {
             queue_name: queue.into(),
             max_stream_len: STREAM_LENGTH,
-            pool_size: std::env::var("POOL").map_or(8, |it| it.parse().unwrap()),
             ..Default::default()
         };
         Ok(Self(Arc::new(Producer::connect(url, config).await?)))
@@ -41,11 +40,9 @@ impl System for Chasqui {
     async fn work(url: String, queues: Vec<String>, handler: Arc<Handler>) -> anyhow::Result<()> {
         let (manner, usual) = (handler.manner, ConsumerConfig::default());
         let consume = |queue_name| {
-            let batch = std::env::var("BATCH").map_or(256, |it| it.parse().unwrap());
             let config = ConsumerConfig {
                 queue_name,
-                batch,
-                ack_batch: batch,
+                batch: manner.concurrency.max(256),
                 concurrency: manner.concurrency,
                 events_enabled: false,
                 run_scheduler: false,
