@@ -52,13 +52,18 @@ impl Ops {
             rows.extend(entries.into_iter().map(|(name, entry, due)| {
                 let (job, name) =
                     name.split_once('\n').map_or((&*name, None), |(job, name)| (job, Some(name)));
+                // The entry of a schedule from `#[job]` falls due only when it is to be forgotten.
+                let next = match entry.job {
+                    Some(_) => Some(due).filter(|due| *due < NEVER),
+                    None => entry.schedule.timing().ok().and_then(|it| it.after(entry.last)),
+                };
                 ScheduleRow {
                     queue: partition.queue().into(),
                     job: job.into(),
                     name: name.map(String::from),
                     schedule: entry.schedule.in_words(),
                     args: entry.job.and_then(|job| self.arguments(&job.envelope)),
-                    next_at: (due < NEVER).then_some(Moment(due)),
+                    next_at: next.map(Moment),
                 }
             }));
         }
