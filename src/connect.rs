@@ -1,7 +1,7 @@
 //! From a URL to a client.
 
 use crate::{Client, Error, ErrorKind, Result};
-use jobs_core::internal::{ClientOptions, MemoryStore};
+use jobs_core::internal::{ClientOptions, Keyring, MemoryStore};
 use jobs_core::store::Backend;
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -52,6 +52,7 @@ pub struct Connect {
     log: bool,
     #[cfg(feature = "redis")]
     credentials: Option<jobs_redis::Credentials>,
+    keys: Vec<(String, [u8; 32])>,
     options: ClientOptions,
 }
 
@@ -71,6 +72,7 @@ impl Connect {
             log: false,
             #[cfg(feature = "redis")]
             credentials: None,
+            keys: Vec::new(),
             options: ClientOptions::default(),
         }
     }
@@ -134,11 +136,30 @@ impl Connect {
         self
     }
 
+    /// Adds a key for `encrypt` jobs. The first seals new jobs, and the others open older ones. Unless this
+    /// is called, the keys are those in `JOBS_ENCRYPTION_KEYS`, as `ID:HEX,ID:HEX`.
+    pub fn encryption_key(mut self, id: impl Into<String>, key: [u8; 32]) -> Self {
+        self.keys.push((id.into(), key));
+        self
+    }
+
     /// Connects, and makes the client the one that `.enqueue()` uses.
     pub async fn connect(self) -> Result<Client> {
-        let client = Client::new(self.open().await?, self.options);
+        let options = ClientOptions { keys: self.keyring()?, ..self.options.clone() };
+        let client = Client::new(self.open().await?, options);
         client.make_current();
         Ok(client)
+    }
+
+    fn keyring(&self) -> Result<Keyring> {
+        match variable("JOBS_ENCRYPTION_KEYS").filter(|_| self.keys.is_empty()) {
+            Some(keys) => Keyring::parse(&keys).map_err(|error| {
+                Error::new(error.kind(), format!("cannot read JOBS_ENCRYPTION_KEYS: {error}"))
+            }),
+            None => {
+                self.keys.iter().try_fold(Keyring::default(), |all, (id, key)| all.with(id, *key))
+            }
+        }
     }
 
     pub(crate) fn is_memory(&self) -> bool {

@@ -18,9 +18,11 @@
 //! | `dashboard` | no | `dashboard` and `monitor`, the `dashboard` command and `worker --listen` |
 //! | `metrics` | with `dashboard` | figures for any recorder of the `metrics` crate |
 //! | `opentelemetry` | no | a job's span continues the trace that enqueued it |
+//! | `postgres` | no | `enqueue_tx`, for a job that commits with an sqlx transaction |
 
 #![warn(missing_docs)]
 
+pub mod blocking;
 #[cfg(feature = "log-capture")]
 mod capture;
 #[cfg(feature = "cli")]
@@ -30,12 +32,14 @@ mod connect;
 #[cfg(feature = "log-capture")]
 pub use capture::log_capture;
 pub use connect::{Connect, connect, connect_env};
+#[cfg(feature = "postgres")]
+pub use jobs_core::postgres;
 pub use jobs_core::{
     Argument, Batch, Call, Client, Context, Cursor, Death, Enqueue, Enqueued, Error, ErrorKind,
     Failure, Flow, FlowHandle, FlowId, FlowStatus, Handle, Health, Input, Job, JobId, JobInfo,
-    Missed, Next, Node, OldArguments, Outgoing, Output, Overlap, Priority, Progress,
+    Missed, Next, Node, OldArguments, Outgoing, Output, Overlap, Prepared, Priority, Progress,
     ProgressStream, Queue, QueueSettings, QueueStats, Rate, Result, Schedule, State, Stored,
-    Worker, enqueue_all, hold_key, permanent, retry_in, snooze,
+    Worker, enqueue_all, hold_key, permanent, retry_in, shutdown_signal, snooze, testing,
 };
 #[cfg(feature = "dashboard")]
 pub use jobs_web::{Access, Permission, dashboard, monitor};
@@ -98,6 +102,10 @@ mod manual {
         deployment: "../docs/deployment.md",
         #[cfg(feature = "dashboard")]
         monitoring: "../docs/monitoring.md",
+        encryption: "../docs/encryption.md",
+        harness: "../docs/harness.md",
+        #[cfg(feature = "postgres")]
+        transactions: "../docs/transactions.md",
         flow_control: "../docs/flow-control.md",
         flows: "../docs/flows.md",
         guarantees: "../docs/guarantees.md",

@@ -4,6 +4,7 @@
 
 mod flow;
 mod graphs;
+mod harness;
 mod latency;
 mod operations;
 mod shards;
@@ -47,8 +48,11 @@ fn longest_command(server: &Server) -> Duration {
 /// Runs a worker for as long as `work` takes.
 async fn beside<T>(worker: Worker, work: impl Future<Output = T>) -> T {
     let stop = CancellationToken::new();
-    let worker = tokio::spawn(worker.run_until(stop.clone().cancelled_owned()));
-    let result = work.await;
+    let mut worker = tokio::spawn(worker.run_until(stop.clone().cancelled_owned()));
+    let result = tokio::select! {
+        result = work => result,
+        ended = &mut worker => panic!("the worker has ended: {ended:?}"),
+    };
     stop.cancel();
     worker.await.expect("no panic").expect("the worker starts");
     result
@@ -73,6 +77,10 @@ async fn main() -> anyhow::Result<()> {
         "Redis {version} on loopback, no persistence, {} cores",
         std::thread::available_parallelism()?
     );
+    if "harness".contains(&filter) {
+        harness::run().await?;
+        bench.client.make_current();
+    }
     if "operations".contains(&filter) {
         operations::run(&bench).await?;
     }

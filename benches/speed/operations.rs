@@ -19,7 +19,7 @@ async fn doomed(number: u64, _text: String) -> Result<(), String> {
 }
 
 #[job(key = customer, concurrency = 1)]
-async fn limited(customer: u64, _text: String) {}
+async fn one_at_a_time(customer: u64, _text: String) {}
 
 /// Returns the pages that show a ready job, a waiting one, a blocked one, and a flow.
 async fn fill(bench: &Bench) -> anyhow::Result<[String; 4]> {
@@ -33,7 +33,7 @@ async fn fill(bench: &Bench) -> anyhow::Result<[String; 4]> {
     let ready = jobs::enqueue_all((0..READY).map(|n| noop(n, text()))).await?;
     jobs::enqueue_all((0..SCHEDULED).map(|n| noop(n, text()).delay(Duration::from_hours(1))))
         .await?;
-    let keyed = jobs::enqueue_all((0..KEYED).map(|n| limited(n % 10_000, text()))).await?;
+    let keyed = jobs::enqueue_all((0..KEYED).map(|n| one_at_a_time(n % 10_000, text()))).await?;
     let mut flow = Flow::new();
     let first = flow.add(noop(0, text()));
     let last = (1..NODES).map(|n| flow.add(noop(n, text()).after(first))).last().unwrap_or(first);

@@ -238,6 +238,12 @@ impl Draft {
         client.middleware().prepare(&mut Outgoing { name: spec.name, queue, headers })?;
         options.extras.version = Some(spec.version).filter(|&version| version != 1);
         options.extras.redact = spec.redacted.iter().map(|&name| name.into()).collect();
+        if spec.encrypt {
+            let cure = "it has `encrypt`, and the client has no key: set JOBS_ENCRYPTION_KEYS, or use \
+                `Connect::encryption_key`";
+            let key = client.keys().first().ok_or_else(|| Error::new(ErrorKind::Setup, cure))?;
+            Envelope::seal(&mut envelope, spec.name, key);
+        }
         Envelope::finish(&mut envelope, &options.extras);
         client.check_size("payload", envelope.len())?;
 

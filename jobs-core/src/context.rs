@@ -1,6 +1,7 @@
 //! What a handler can learn of its own attempt.
 
 use crate::call::{Addressed, Draft};
+use crate::codec::Key;
 use crate::handler::Provided;
 use crate::job::Spec;
 use crate::steps::Journal;
@@ -38,6 +39,8 @@ struct Inner {
     /// Its flow, and whether it is a member of a batch.
     flow: OnceLock<Box<(FlowId, bool)>>,
     journal: OnceLock<Box<Journal>>,
+    /// What its result and its steps are sealed with.
+    key: OnceLock<Key>,
     /// Wakes the attempt, to see whether it is to be suspended.
     suspender: AtomicWaker,
     blocking: AtomicBool,
@@ -58,6 +61,7 @@ pub(crate) struct Workplace {
     pub(crate) runtime: tokio::runtime::Handle,
     /// The worker is shutting down.
     pub(crate) quiet: CancellationToken,
+    pub(crate) crashes: Option<Arc<crate::testing::Crashes>>,
 }
 
 /// Why an attempt should stop.
@@ -104,6 +108,7 @@ impl Context {
             workplace,
             flow: OnceLock::new(),
             journal: OnceLock::new(),
+            key: OnceLock::new(),
             suspender: AtomicWaker::new(),
             blocking: AtomicBool::new(false),
             headers: OnceLock::new(),
@@ -216,7 +221,21 @@ impl Context {
     }
 
     pub(crate) fn set_headers(&self, headers: BTreeMap<String, String>) {
-        self.0.headers.get_or_init(|| headers);
+        if !headers.is_empty() {
+            self.0.headers.get_or_init(|| headers);
+        }
+    }
+
+    pub(crate) fn set_key(&self, key: &Key) {
+        self.0.key.get_or_init(|| key.clone());
+    }
+
+    /// An encoded value, as this job stores it.
+    pub(crate) fn seal(&self, value: Vec<u8>) -> Vec<u8> {
+        match self.0.key.get() {
+            Some(key) => key.seal_value(&value),
+            None => value,
+        }
     }
 
     pub(crate) fn set_flow(&self, flow: Option<FlowId>, is_member: bool) {

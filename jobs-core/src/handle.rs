@@ -2,7 +2,7 @@
 
 use crate::call::Start;
 use crate::codec::{ArgumentError, Envelope};
-use crate::flow::fetch_inputs;
+use crate::flow::{Unfetched, fetch_inputs};
 use crate::store::admin::{Acted, Action};
 use crate::text::Printable;
 use crate::{Client, Error, ErrorKind, Job, JobId, JobInfo, Result, State, relay};
@@ -146,25 +146,29 @@ impl<J: Job> Handle<J> {
         let invalid = |cause: ArgumentError| Error::new(ErrorKind::Invalid, cause.to_string());
         let read = async {
             let info = self.info().await?.ok_or_else(no_record)?;
-            let Envelope { name, mut arguments, extras } =
-                Envelope::parse(&info.envelope).map_err(invalid)?;
-            check_name::<J>(name)?;
+            let mut plain = Vec::new();
+            let mut envelope = Envelope::parse(&info.envelope).map_err(invalid)?;
+            check_name::<J>(envelope.name)?;
+            envelope.open(self.client.keys(), &mut plain)?;
+            let Envelope { mut arguments, extras, .. } = envelope;
             if info.blocked && !extras.inputs.is_empty() {
                 return Err(Error::new(
                     ErrorKind::WrongState,
                     "it still waits for some of its arguments",
                 ));
             }
-            let inputs = fetch_inputs(&**self.client.store(), &extras).await?;
-            let inputs = inputs.ok_or_else(|| Error::new(ErrorKind::NotFound, FLOW_GONE))?;
+            let inputs = fetch_inputs(&self.client, &extras).await?.map_err(|cause| {
+                let is_gone = matches!(cause, Unfetched::FlowGone);
+                Error::new(
+                    if is_gone { ErrorKind::NotFound } else { ErrorKind::Invalid },
+                    cause.to_string(),
+                )
+            })?;
             arguments.add(&extras, &inputs).and_then(|()| J::read(&arguments)).map_err(invalid)
         };
         read.await.map_err(|error| error.prefixed(format_args!("cannot read job {}", self.id)))
     }
 }
-
-pub(crate) const FLOW_GONE: &str =
-    "its flow is no longer on record, and nor are the results that it takes";
 
 /// Checks that a job which is stored under this name is a `J`.
 pub(crate) fn check_name<J: Job>(stored: &str) -> Result {

@@ -65,6 +65,7 @@ pub struct Spec {
     pub arguments: &'static [&'static str],
     /// The names and aliases of the arguments that operators are not shown.
     pub redacted: &'static [&'static str],
+    pub encrypt: bool,
     pub version: u32,
     /// Whether it has a function that reads the payloads of older versions.
     pub migrates: bool,
@@ -101,6 +102,7 @@ impl Spec {
         path: "",
         arguments: &[],
         redacted: &[],
+        encrypt: false,
         version: 1,
         migrates: false,
         queue: "default",

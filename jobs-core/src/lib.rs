@@ -19,6 +19,9 @@ mod memory;
 mod meters;
 #[doc(hidden)]
 pub mod ops;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+mod prepared;
 mod progress;
 mod queue;
 mod rate;
@@ -32,6 +35,7 @@ mod steer;
 mod steps;
 pub mod store;
 mod telemetry;
+pub mod testing;
 mod text;
 mod wait;
 mod worker;
@@ -47,20 +51,23 @@ pub use handle::Handle;
 pub use id::JobId;
 pub use info::{Failure, JobInfo, State};
 pub use job::{Job, Priority};
+pub use prepared::Prepared;
 pub use progress::{Progress, ProgressStream};
 pub use queue::{Queue, QueueSettings, QueueStats};
 pub use rate::Rate;
 pub use schedule::{Missed, Overlap, Schedule};
 pub use steer::{hold_key, permanent, retry_in, snooze};
 pub use steps::Cursor;
-pub use worker::{Death, Health, Next, Worker};
+pub use worker::{Death, Health, Next, Worker, shutdown_signal};
 
 /// What the macros and the sibling crates use. Not covered by the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
     pub use crate::client::ClientOptions;
-    pub use crate::codec::{ArgumentError, ArgumentWriter, Arguments, decode_redacted, migrated};
+    pub use crate::codec::{
+        ArgumentError, ArgumentWriter, Arguments, Keyring, decode_redacted, migrated,
+    };
     pub use crate::error::{BoxError, describe};
     pub use crate::flow::{Wired, Wiring};
     pub use crate::handler::*;

@@ -19,6 +19,8 @@ pub(crate) enum Need<'a> {
     /// An argument, in a payload of this version.
     Argument(&'a str, u32, &'a str),
     Version(&'a str, u32),
+    /// The encryption key with this id, or any if that is empty.
+    Key(&'a str, &'a str),
 }
 
 impl<'a> Shelf<'a> {
@@ -32,6 +34,7 @@ impl<'a> Shelf<'a> {
                 format!("{prefix}{job}\na{version} {argument}")
             }
             Some(Need::Version(job, version)) => format!("{prefix}{job}\nv{version}"),
+            Some(Need::Key(job, id)) => format!("{prefix}{job}\nk{id}"),
         }
     }
 
@@ -44,6 +47,7 @@ impl<'a> Shelf<'a> {
                     Some(Need::Argument(job, version.parse().ok()?, argument))
                 }
                 ("v", version) => Some(Need::Version(job, version.parse().ok()?)),
+                ("k", id) => Some(Need::Key(job, id)),
                 _ => None,
             });
         let need = need.or((!rest.is_empty()).then_some(Need::Job(rest)));
@@ -66,6 +70,10 @@ impl fmt::Display for Shelf<'_> {
             }
             Some(Need::Version(job, version)) => {
                 write!(f, "a worker that has version {version} of `{}`", Printable(job))
+            }
+            Some(Need::Key(_, "")) => f.write_str("a worker that has an encryption key"),
+            Some(Need::Key(_, id)) => {
+                write!(f, "a worker that has the encryption key `{}`", Printable(id))
             }
         }?;
         if self.suspect { f.write_str(" with no other suspect of a crash running") } else { Ok(()) }

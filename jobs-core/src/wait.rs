@@ -35,7 +35,7 @@ impl<J: Job<Output: Argument + 'static>> Handle<J> {
         }
         let success = succeeded(self.client(), &self.id()).await?;
         check_name::<J>(Envelope::name(&success.head).unwrap_or(J::NAME)).map_err(cannot)?;
-        result(&self.id(), &success)
+        result(self.client(), &self.id(), &success)
     }
 
     /// Like [`wait`](Self::wait), but fails with [`ErrorKind::TimedOut`] after `timeout`. The job
@@ -66,7 +66,7 @@ impl<T: Argument> Handle<Output<T>> {
     /// Waits until this job of a flow ends, and returns what its handler returned. If a job before it
     /// fails, this fails with [`ErrorKind::Cancelled`] and that job's error.
     pub async fn wait(&self) -> Result<T> {
-        result(&self.id(), &succeeded(self.client(), &self.id()).await?)
+        result(self.client(), &self.id(), &succeeded(self.client(), &self.id()).await?)
     }
 
     /// Like `wait`, but fails with [`ErrorKind::TimedOut`] after `timeout`. The job goes on.
@@ -86,8 +86,13 @@ pub(crate) async fn within<T>(
     })
 }
 
-fn result<T: Argument>(id: &JobId, success: &Sighting) -> Result<T> {
-    codec::decode_argument(success.result.as_deref().unwrap_or(codec::NIL)).map_err(|cause| {
+fn result<T: Argument>(client: &Client, id: &JobId, success: &Sighting) -> Result<T> {
+    codec::decode_stored(
+        client.keys(),
+        success.result.as_deref().unwrap_or(codec::NIL),
+        codec::decode_argument,
+    )
+    .map_err(|cause| {
         Error::new(
             ErrorKind::Invalid,
             format!("cannot decode the result of job {id}: {}", Printable(&cause)),

@@ -41,6 +41,7 @@ const NAMES: &[&str] = &[
     "every",
     "missed",
     "overlap",
+    "encrypt",
 ];
 
 const MOST_CALLS: usize = 10_000;
@@ -118,6 +119,10 @@ impl Options {
                 );
             }
             "ordered" | "fair" | "unique" if !has_value => {}
+            "encrypt" if has_value => {
+                return refuse("`encrypt` takes no value: the keys are the client's".into());
+            }
+            "encrypt" => self.fields.push(quote!(encrypt: true)),
             "bulk" if !has_value => self.bare_bulk = true,
             _ if !has_value => return refuse(format!("`{word}` needs a value: `{word} = …`")),
             "key" => self.key = Some(expression(input)?),

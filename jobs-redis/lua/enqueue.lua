@@ -9,7 +9,8 @@
 --
 -- Sent twice, a producer's batch gets the first answer from its receipt. An empty batch asks for that
 -- answer, and leaves a receipt that rules out a first copy which has yet to arrive. Ticks are
--- skipped unless their schedule is as expected, which it no longer is.
+-- skipped unless their schedule is as expected, which it no longer is. With neither a number nor a
+-- schedule it is one job in an application's own transaction, and is skipped while it is on record.
 
 local total, special = (#ARGV - 1) / 2, request.special
 
@@ -51,6 +52,8 @@ end
 local change = request.schedule
 if change and call('HGET', key.schedules, change.name) ~= (change.expected or false) then
   return answer({ count = 0 })
+elseif not (change or request.number) and call('HEXISTS', key.bodies, ARGV[2]) == 1 then
+  return answer({ count = 1 })
 end
 
 if total > 0 or not change then
@@ -68,7 +71,7 @@ elseif change then
   call('ZREM', key.ticks, change.name)
 end
 
--- Only producers can be told to wait: ticks have nobody to tell. Each shard has an equal part.
+-- Only producers can be told to wait: the others have nobody to tell. Each shard has an equal part.
 local most = request.number and math.ceil(setting('max_len') / (meta.shards or 1)) or 0
 
 local function is_full()

@@ -3,7 +3,7 @@
 use crate::keys::Keys;
 use crate::request::{self, table};
 use crate::store::{RedisStore, decode, doubted, unpack};
-use jobs_core::store::{Admission, Batch, Due, Origin, Partition, Receipt, StoreResult};
+use jobs_core::store::{Admission, Batch, Due, NewJob, Origin, Partition, Receipt, StoreResult};
 use redis::Cmd;
 use serde::Deserialize;
 
@@ -48,12 +48,27 @@ impl RedisStore {
         Box::pin(self.admit_any(partition, batch)).await.map_err(|error| doubted(error, was_seen))
     }
 
+    /// The script goes whole, since a transaction cannot be mended if Redis has forgotten it.
+    pub(crate) async fn foreign_call(&self, partition: &Partition, job: &NewJob) -> Vec<Vec<u8>> {
+        // Nobody reads the reply, which would say whether this is needed.
+        self.enlist(partition).await;
+        let (script, jobs) = (&self.0.scripts.enqueue, [job]);
+        let mut call =
+            self.invocation(script, partition, None, &table! { special: request::special(&jobs) });
+        call.arg(&job.id.0[..]).arg(&job.envelope);
+        let args = call.args_iter().skip(2).filter_map(|arg| match arg {
+            redis::Arg::Simple(bytes) => Some(bytes.to_vec()),
+            _ => None,
+        });
+        [script.source.clone().into_bytes()].into_iter().chain(args).collect()
+    }
+
     fn plain_call(&self, partition: &Partition, batch: &Batch<'_>, receipt: Receipt) -> Cmd {
         let (jobs, priority) = (&batch.jobs, batch.jobs[0].id.priority());
         let are_alike = jobs.iter().all(|it| it.due == Due::In(0) && it.id.priority() == priority);
         let (places, special) = match are_alike {
             true => (&PLACES[priority as usize..][..1], Vec::new()),
-            false => (&PLACES[..], request::special(batch).pack()),
+            false => (&PLACES[..], request::special(jobs).pack()),
         };
         let receipt_key = Keys::receipt(receipt.producer);
         let names = [&["meta", "bodies", "wake", &receipt_key], places].concat();

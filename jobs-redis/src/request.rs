@@ -112,8 +112,8 @@ fn claim_name(run: Uid, claim: ClaimId) -> Vec<u8> {
 }
 
 /// By index, the jobs that are not simply due now.
-pub(crate) fn special<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
-    let jobs = batch.jobs.iter().zip(1_usize..);
+pub(crate) fn special<'a>(jobs: &'a [&NewJob]) -> Lua<'a> {
+    let jobs = jobs.iter().zip(1_usize..);
     let special = jobs.filter(|(job, _)| job.due != Due::In(0) || job.rules.is_some());
     Lua::Table(special.map(|(job, index)| (index.into(), particulars(job))).collect())
 }
@@ -126,7 +126,7 @@ pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
             table! { schedule: table! { name: &**name, expected: expected.as_deref(), entry: entry, due: due } }
         }
     };
-    origin.and(table! { special: special(batch) })
+    origin.and(table! { special: special(&batch.jobs) })
 }
 
 fn due(due: Due) -> Lua<'static> {

@@ -323,6 +323,10 @@ impl Store for RedisStore {
         self.admit(partition, batch).await
     }
 
+    async fn enqueue_command(&self, partition: &Partition, job: &NewJob) -> Option<Vec<Vec<u8>>> {
+        Some(self.foreign_call(partition, job).await)
+    }
+
     async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
         let invocation = self.exchange_call(partition, request);
         self.exchanged(partition, self.invoke(&self.0.scripts.exchange, &invocation).await?).await

@@ -3,6 +3,7 @@
 mod cluster;
 pub mod contracts;
 mod http;
+mod postgres;
 mod process;
 mod proxy;
 mod sentinels;
@@ -10,6 +11,7 @@ mod server;
 
 pub use cluster::Cluster;
 pub use http::{Reply, get, http, serve};
+pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::{Proxy, Trap};
 pub use sentinels::Sentinels;

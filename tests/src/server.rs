@@ -72,6 +72,13 @@ impl Server {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// All of its append-only files.
+    pub fn log(&self) -> Vec<u8> {
+        let folders = [self.directory.path().into(), self.directory.path().join("appendonlydir")];
+        let files = folders.iter().filter_map(|it| std::fs::read_dir(it).ok()).flatten().flatten();
+        files.filter_map(|file| std::fs::read(file.path()).ok()).flatten().collect()
+    }
+
     pub fn process(&self) -> &Process {
         &self.process
     }

@@ -43,7 +43,8 @@ impl Client {
         *LATEST.lock() = Some(self.clone());
     }
 
-    pub(crate) fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+    #[doc(hidden)]
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         WORKERS.scope(self.clone(), future)
     }
 

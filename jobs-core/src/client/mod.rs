@@ -13,6 +13,7 @@ pub(crate) use routes::check_shardable;
 pub(crate) use unsent::{RESEND_WITHIN, Unsent, send_one};
 pub(crate) use watchers::Watch;
 
+use crate::codec::Keyring;
 use crate::runtime_local::RuntimeLocal;
 use crate::store::{Backend, Partition};
 use crate::{Error, ErrorKind, Handle, Job, JobId, Queue, QueueStats, Result};
@@ -51,11 +52,17 @@ pub struct ClientOptions {
     pub max_payload: usize,
     /// How long an enqueue keeps trying.
     pub enqueue_timeout: Duration,
+    /// For `encrypt` jobs.
+    pub keys: Keyring,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { max_payload: 1 << 20, enqueue_timeout: Duration::from_secs(10) }
+        Self {
+            max_payload: 1 << 20,
+            enqueue_timeout: Duration::from_secs(10),
+            keys: Keyring::default(),
+        }
     }
 }
 
@@ -108,6 +115,10 @@ impl Client {
 
     pub(crate) fn enqueue_timeout(&self) -> Duration {
         self.0.options.enqueue_timeout
+    }
+
+    pub(crate) fn keys(&self) -> &Keyring {
+        &self.0.options.keys
     }
 
     pub(crate) fn check_size(&self, what: &str, size: usize) -> Result {

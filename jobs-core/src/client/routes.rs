@@ -113,6 +113,15 @@ impl Client {
         true
     }
 
+    /// For a job that is stored later, and whose id is given out now. The store is asked where a job that is
+    /// bound belongs, but is not waited for long.
+    pub(crate) async fn route_afresh(&self, queue: &Partition, job: &NewJob) -> Partition {
+        if job.binding().is_some() && self.is_layout_due(queue) {
+            tokio::time::timeout(Duration::from_millis(250), self.layout(queue)).await.ok();
+        }
+        self.route_loosely(queue, job).0
+    }
+
     /// For a job that no store can turn back: any shard can run one that is not bound, and the others
     /// are forwarded.
     pub(crate) fn route_loosely(&self, queue: &Partition, job: &NewJob) -> (Partition, usize) {

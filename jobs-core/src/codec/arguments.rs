@@ -52,7 +52,7 @@ pub fn decode_redacted<T>(decode: Decode<T>, value: Value<'_>) -> Result<T, Stri
     decode(value).map_err(|_| MISFIT.into())
 }
 
-const MISFIT: &str = "its value, which is redacted, does not fit its type";
+pub(super) const MISFIT: &str = "its value, which is redacted, does not fit its type";
 
 /// One argument, not yet decoded.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The envelope: the job's name, the map of its arguments, and a map of extras if there are any.
+//! The arguments of an `encrypt` job are a binary value instead: their map, sealed.
 
-use super::{ArgumentError, ArgumentWriter, Arguments, scan};
+use super::{ArgumentError, ArgumentWriter, Arguments, Key, Keyring, Unopened, scan};
 use crate::flow::Wire;
 use crate::job::Spec;
 use crate::shelf::Need;
@@ -39,7 +40,9 @@ pub(crate) struct Extras {
 
 pub(crate) struct Envelope<'a> {
     pub(crate) name: &'a str,
+    /// None, while they are `sealed`.
     pub(crate) arguments: Arguments<'a>,
+    pub(crate) sealed: Option<&'a [u8]>,
     pub(crate) extras: Extras,
 }
 
@@ -60,6 +63,33 @@ impl<'a> Envelope<'a> {
         [&writer.0[..], &arguments.0].concat()
     }
 
+    /// Seals the arguments of an envelope that has no extras yet.
+    pub(crate) fn seal(envelope: &mut Vec<u8>, name: &str, key: &Key) {
+        let mut arguments = &envelope[..];
+        scan::text(&mut arguments);
+        let (start, sealed) = (envelope.len() - arguments.len(), key.seal(arguments, name));
+        envelope.truncate(start);
+        rmp::encode::write_bin(envelope, &sealed).expect("a Vec takes any write");
+    }
+
+    /// Opens sealed arguments into `buffer`, and returns their key.
+    pub(crate) fn open<'k>(
+        &mut self,
+        keys: &'k Keyring,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<&'k Key>, Unopened> {
+        let Some(sealed) = self.sealed else { return Ok(None) };
+        let key;
+        (*buffer, key) = keys.open(sealed, self.name)?;
+        let plain: &'a [u8] = buffer;
+        let values = Arguments::scan(&mut &*plain).map_err(|_| Unopened::Altered)?.values;
+        // An error is stored as it is, so it must quote none of them.
+        let names = values.iter().map(|(name, _)| (*name).into());
+        self.arguments.redacted = names.chain(self.extras.inputs.keys().cloned()).collect();
+        self.arguments.values = values;
+        Ok(Some(key))
+    }
+
     pub(crate) fn finish(envelope: &mut Vec<u8>, extras: &Extras) {
         if *extras != Extras::default() {
             super::encode(extras, envelope).expect("extras are shallow");
@@ -73,7 +103,16 @@ impl<'a> Envelope<'a> {
 
     pub(crate) fn parse(mut bytes: &'a [u8]) -> Result<Self, ArgumentError> {
         let name = Self::take_name(&mut bytes)?;
-        let mut arguments = Arguments::scan(&mut bytes)?;
+        let mut rest = bytes;
+        let length = rmp::decode::read_bin_len(&mut rest).ok();
+        let sealed = length.and_then(|length| rest.split_at_checked(length as usize));
+        let (mut arguments, sealed) = match sealed {
+            Some((sealed, rest)) => {
+                bytes = rest;
+                (Arguments::none(), Some(sealed))
+            }
+            None => (Arguments::scan(&mut bytes)?, None),
+        };
         let extras: Extras = match bytes {
             [] => Extras::default(),
             _ => super::decode(bytes).map_err(|cause| {
@@ -82,7 +121,7 @@ impl<'a> Envelope<'a> {
         };
         arguments.version = Some(extras.version.unwrap_or(1));
         arguments.redacted.clone_from(&extras.redact);
-        Ok(Self { name, arguments, extras })
+        Ok(Self { name, arguments, sealed, extras })
     }
 
     /// What a build would need to run this, if `spec` will not do; an error if no build could.

@@ -1,7 +1,7 @@
 //! Stored values as JSON, for people to read.
 
 use super::arguments::Value as Stored;
-use super::{Envelope, scan};
+use super::{Envelope, key_of, scan};
 use rmpv::ValueRef;
 use serde_json::{Map, Value};
 
@@ -10,6 +10,9 @@ pub const REDACTED: &str = "[redacted]";
 
 /// `None` if it is damaged or cut short.
 pub(crate) fn json(mut bytes: &[u8]) -> Option<Value> {
+    if key_of(bytes).is_some() {
+        return Some("[encrypted]".into());
+    }
     let mut whole = scan::value(&mut bytes).ok()?;
     rmpv::decode::read_value_ref(&mut whole).ok().map(|value| convert(&value))
 }
@@ -60,6 +63,9 @@ impl Envelope<'_> {
             }
             _ => (name.to_owned(), REDACTED.into()),
         };
-        self.arguments.values.iter().map(show).collect()
+        let sealed = self
+            .sealed
+            .map(|it| ("[encrypted]".into(), format!("key {}", key_of(it).unwrap_or("?")).into()));
+        self.arguments.values.iter().map(show).chain(sealed).collect()
     }
 }

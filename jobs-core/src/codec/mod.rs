@@ -6,14 +6,18 @@ mod envelope;
 mod json;
 mod migration;
 mod scan;
+mod seal;
 
 pub(crate) use arguments::Trouble;
 pub use arguments::{Argument, ArgumentError, ArgumentWriter, Arguments, decode_redacted};
 pub(crate) use envelope::{Envelope, Extras};
 pub(crate) use json::{REDACTED, json};
 pub use migration::{OldArguments, migrated};
+pub use seal::Keyring;
+pub(crate) use seal::{Key, Unopened, key_of};
 
 use serde::{Serialize, de::DeserializeOwned};
+use std::borrow::Cow;
 
 /// What stands for no value.
 pub(crate) const NIL: &[u8] = &[0xc0];
@@ -35,6 +39,18 @@ pub(crate) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String>
 
 pub(crate) fn decode_argument<T: Argument>(mut bytes: &[u8]) -> Result<T, String> {
     T::decode(arguments::Value::Packed(scan::value(&mut bytes)?))
+}
+
+/// Decodes a result, a step or a signal, which may be sealed.
+pub(crate) fn decode_stored<T>(
+    keys: &Keyring,
+    stored: &[u8],
+    decode: fn(&[u8]) -> Result<T, String>,
+) -> Result<T, String> {
+    match keys.open_value(stored).map_err(|cause| cause.to_string())? {
+        Cow::Borrowed(plain) => decode(plain),
+        Cow::Owned(secret) => decode(&secret).map_err(|_| arguments::MISFIT.into()),
+    }
 }
 
 /// Decoding recurses, so `bytes` must have passed the scan that bounds its depth.

@@ -1,8 +1,10 @@
 //! Arguments that are other jobs' results. They stay at the flow's home, and travel by reference.
 
-use crate::codec::{Extras, NIL};
-use crate::store::{Backend, RESULTS_PAGE, StoreResult};
+use crate::Client;
+use crate::codec::{Extras, NIL, Unopened};
+use crate::store::{RESULTS_PAGE, StoreResult};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// The most nodes that one argument can name. A payload that claims more is damaged.
 pub(super) const MOST_INPUTS: usize = 10_000_000;
@@ -47,12 +49,29 @@ fn nth((first, stride, _): (u32, i32, u32), n: u32) -> u32 {
     first.wrapping_add((stride as u32).wrapping_mul(n))
 }
 
-/// The encoded value of each of a job's inputs, in order, or `None` if its flow is gone. A job that
-/// did not succeed, or returned nothing, gives nil.
+/// Why a job's inputs cannot be had.
+pub(crate) enum Unfetched {
+    FlowGone,
+    Sealed(Unopened),
+}
+
+impl fmt::Display for Unfetched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FlowGone => f.write_str(
+                "its flow is no longer on record, and nor are the results that it takes",
+            ),
+            Self::Sealed(cause) => write!(f, "a result that it takes cannot be read: {cause}"),
+        }
+    }
+}
+
+/// The encoded value of each of a job's inputs, in order. A job that did not succeed, or returned
+/// nothing, gives nil.
 pub(crate) async fn fetch_inputs(
-    store: &dyn Backend,
+    client: &Client,
     extras: &Extras,
-) -> StoreResult<Option<Vec<Vec<u8>>>> {
+) -> StoreResult<Result<Vec<Vec<u8>>, Unfetched>> {
     let mut values = Vec::new();
     for wire in extras.inputs.values() {
         let (nodes, mut value) = (wire.nodes(), Vec::new());
@@ -62,17 +81,25 @@ pub(crate) async fn fetch_inputs(
         }
         let mut left = &nodes[..];
         while !left.is_empty() {
-            let Some(flow) = extras.flow.as_ref().map(super::FlowId::key) else { return Ok(None) };
-            let page = &left[..left.len().min(RESULTS_PAGE)];
-            let Some(results) = store.results(&flow.partition, flow.uid, page).await? else {
-                return Ok(None);
+            let Some(flow) = extras.flow.as_ref().map(super::FlowId::key) else {
+                return Ok(Err(Unfetched::FlowGone));
             };
-            results.iter().for_each(|result| value.extend(result.as_deref().unwrap_or(NIL)));
+            let page = &left[..left.len().min(RESULTS_PAGE)];
+            let Some(results) = client.store().results(&flow.partition, flow.uid, page).await?
+            else {
+                return Ok(Err(Unfetched::FlowGone));
+            };
+            for result in &results {
+                match client.keys().open_value(result.as_deref().unwrap_or(NIL)) {
+                    Ok(result) => value.extend_from_slice(&result),
+                    Err(cause) => return Ok(Err(Unfetched::Sealed(cause))),
+                }
+            }
             left = &left[results.len()..];
         }
         values.push(value);
     }
-    Ok(Some(values))
+    Ok(Ok(values))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ mod staging;
 
 pub use batch::Batch;
 pub use handle::{FlowHandle, FlowId, FlowStatus};
-pub(crate) use inputs::{Wire, fetch_inputs};
+pub(crate) use inputs::{Unfetched, Wire, fetch_inputs};
 pub use node::{Input, Node, Output, Wired, Wiring};
 pub(crate) use staging::{RUN, UnsentFlow, address, learn_layouts};
 

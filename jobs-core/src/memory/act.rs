@@ -159,11 +159,11 @@ impl Shard {
                 self.cancel(id, Reason::Cancelled);
             }
             (Action::Reschedule(due), Waiting) if job.place == Place::Blocked => {
-                let due = Due::At(due.moment(self.now));
+                let due = Due::At(due.moment(self.now, self.is_exact));
                 self.job(id).start.iter_mut().for_each(|start| start.0 = due);
             }
             (Action::Reschedule(due), state @ (Scheduled | Ready | Waiting)) => {
-                let due = due.moment(self.now);
+                let due = due.moment(self.now, self.is_exact);
                 if state == Scheduled || due > self.now {
                     self.withdraw(id);
                     if !self.is_head(id) {

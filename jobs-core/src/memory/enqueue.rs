@@ -134,7 +134,7 @@ impl Shard {
             return Admission::Full;
         }
 
-        let due = new.due.moment(self.now);
+        let due = new.due.moment(self.now, self.is_exact);
         self.largest = self.largest.max(new.envelope.len());
         let replaced = self.jobs.remove(&id).unwrap_or_default();
         let job = Job {

@@ -26,6 +26,7 @@ use crate::store::{
     Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult,
     Subscription, Sweep, Swept, Uid,
 };
+use crate::{JobId, JobInfo};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use state::Shard;
@@ -38,10 +39,19 @@ use tokio::sync::{Notify, mpsc};
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Inner>);
 
+#[derive(Clone, Copy, PartialEq)]
+enum ClockKind {
+    Real,
+    /// A test's, which is rounded as Redis's is.
+    Virtual,
+    /// A test's, which moves in whole milliseconds.
+    Exact,
+}
+
 struct Inner {
     address: String,
     clock: Box<dyn Fn() -> Millis + Send + Sync>,
-    virtual_clock: bool,
+    kind: ClockKind,
     shards: Mutex<BTreeMap<Partition, Shard>>,
     /// Wakes every listener to look for a marker.
     markers: Notify,
@@ -53,23 +63,42 @@ impl Default for MemoryStore {
     fn default() -> Self {
         let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start = Instant::now();
-        Self::new(Box::new(move || (epoch + start.elapsed()).as_millis() as Millis), false)
+        Self::new(
+            Box::new(move || (epoch + start.elapsed()).as_millis() as Millis),
+            ClockKind::Real,
+        )
     }
 }
 
 impl MemoryStore {
     /// An empty store whose time is what `clock` says.
     pub fn with_clock(clock: impl Fn() -> Millis + Send + Sync + 'static) -> Self {
-        Self::new(Box::new(clock), true)
+        Self::new(Box::new(clock), ClockKind::Virtual)
     }
 
-    fn new(clock: Box<dyn Fn() -> Millis + Send + Sync>, virtual_clock: bool) -> Self {
+    pub(crate) fn with_exact_clock(clock: impl Fn() -> Millis + Send + Sync + 'static) -> Self {
+        Self::new(Box::new(clock), ClockKind::Exact)
+    }
+
+    /// Every job that is on record, in the order that they were made.
+    pub(crate) fn all_jobs(&self) -> Vec<(JobId, JobInfo)> {
+        let mut all = Vec::new();
+        for (partition, shard) in self.0.shards.lock().iter_mut() {
+            shard.begin((self.0.clock)());
+            let read = |uid: &Uid| Some((JobId::new(partition.clone(), *uid), shard.get(*uid)?));
+            all.extend(shard.jobs.keys().filter_map(read));
+        }
+        all.sort_by_key(|(id, _)| id.uid);
+        all
+    }
+
+    fn new(clock: Box<dyn Fn() -> Millis + Send + Sync>, kind: ClockKind) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(1);
         let address = format!("memory store {}", MADE.fetch_add(1, SeqCst));
         Self(Arc::new(Inner {
             address,
             clock,
-            virtual_clock,
+            kind,
             shards: Mutex::default(),
             markers: Notify::new(),
             subscribers: Mutex::default(),
@@ -83,8 +112,9 @@ impl MemoryStore {
         request: impl FnOnce(&mut Shard) -> T,
     ) -> StoreResult<T> {
         let mut shards = self.0.shards.lock();
-        let shard =
-            shards.entry(partition.clone()).or_insert_with(|| Shard::new(partition.clone()));
+        let shard = shards
+            .entry(partition.clone())
+            .or_insert_with(|| Shard::new(partition.clone(), self.has_exact_clock()));
         shard.begin((self.0.clock)());
         let answer = request(shard);
         if shard.marker {
@@ -107,7 +137,11 @@ impl Store for MemoryStore {
     }
 
     fn has_virtual_clock(&self) -> bool {
-        self.0.virtual_clock
+        self.0.kind != ClockKind::Real
+    }
+
+    fn has_exact_clock(&self) -> bool {
+        self.0.kind == ClockKind::Exact
     }
 
     async fn ping(&self, _: &Partition) -> StoreResult<()> {

@@ -101,10 +101,10 @@ impl Shard {
 
     /// A flow lets a node go. Its delay and its expiry count from now.
     pub(super) fn set_going(&mut self, id: Uid) {
-        let now = self.now;
+        let (now, is_exact) = (self.now, self.is_exact);
         let job = self.job(id);
         let (due, expires) = job.start.take().expect("a node is let go once");
-        let due = due.moment(now);
+        let due = due.moment(now, is_exact);
         (job.scheduled_for, job.expires) = (due, expires.map(|after| due.max(now) + after));
         self.arm_expiry(id);
         self.schedule(id, due);

@@ -16,6 +16,8 @@ pub(super) type Entry = (u8, u64, Uid);
 
 #[derive(Default)]
 pub(super) struct Shard {
+    /// Whether `now` is.
+    pub(super) is_exact: bool,
     pub(super) partition: Partition,
     pub(super) layout: Layout,
     pub(super) rank: usize,
@@ -157,8 +159,8 @@ pub(super) enum Place {
 }
 
 impl Shard {
-    pub(super) fn new(partition: Partition) -> Self {
-        Self { partition, ..Self::default() }
+    pub(super) fn new(partition: Partition, is_exact: bool) -> Self {
+        Self { partition, is_exact, ..Self::default() }
     }
 
     pub(super) fn begin(&mut self, now: Millis) {
@@ -171,7 +173,7 @@ impl Shard {
     }
 
     pub(super) fn after(&self, delay: Millis) -> Millis {
-        Due::In(delay).moment(self.now)
+        Due::In(delay).moment(self.now, self.is_exact)
     }
 
     pub(super) fn make_ready(&mut self, id: Uid, in_front: bool) {

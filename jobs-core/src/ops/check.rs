@@ -3,7 +3,7 @@
 use super::graves::signature;
 use super::{Ops, gather};
 use crate::codec::{Envelope, Trouble};
-use crate::flow::fetch_inputs;
+use crate::flow::{Unfetched, fetch_inputs};
 use crate::registry::Registry;
 use crate::schedule::Entry;
 use crate::shelf::Need;
@@ -55,7 +55,8 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     async fn flaw(&mut self, queue: &str, bytes: &[u8], has_inputs: bool) -> Result<Option<Flaw>> {
-        let envelope = match Envelope::parse(bytes) {
+        let mut plain = Vec::new();
+        let mut envelope = match Envelope::parse(bytes) {
             Ok(envelope) => envelope,
             Err(error) => {
                 return Ok(Some((format!("its payload is damaged: {error}"), "Delete it.".into())));
@@ -84,6 +85,18 @@ impl Checker<'_> {
             );
             return Ok(Some(("no job of this build names that queue".into(), cure)));
         }
+        let cure = "Add its key to JOBS_ENCRYPTION_KEYS, here and for the workers.";
+        let keys = self.ops.client().keys();
+        match envelope.open(keys, &mut plain) {
+            Err(cause) => return Ok(Some((cause.to_string(), cure.into()))),
+            Ok(_) if job.spec.encrypt && keys.first().is_none() => {
+                return Ok(Some((
+                    "it has `encrypt`, and this program has no key".into(),
+                    cure.into(),
+                )));
+            }
+            Ok(_) => {}
+        }
         match envelope.need(job.spec) {
             Ok(Some(Need::Version(_, version))) => {
                 let problem = format!(
@@ -109,8 +122,15 @@ impl Checker<'_> {
             }
             Ok(_) => {}
         }
-        let inputs =
-            if has_inputs { fetch_inputs(self.ops.store(), &envelope.extras).await? } else { None };
+        let mut inputs = None;
+        if has_inputs {
+            match fetch_inputs(self.ops.client(), &envelope.extras).await? {
+                Err(cause @ Unfetched::Sealed(_)) => {
+                    return Ok(Some((cause.to_string(), cure.into())));
+                }
+                fetched => inputs = fetched.ok(),
+            }
+        }
         let Envelope { mut arguments, extras, .. } = envelope;
         self.checked.migrated += u64::from(job.spec.upgrades(extras.version.unwrap_or(1)));
         let read = arguments

@@ -49,7 +49,7 @@ impl Ops {
     }
 
     /// `is_whole` says whether the envelope is. The end that a list cuts off may have marked a redaction.
-    pub(super) fn row(&self, id: JobId, info: &JobInfo, is_whole: bool) -> JobRow {
+    pub(crate) fn row(&self, id: JobId, info: &JobInfo, is_whole: bool) -> JobRow {
         JobRow {
             name: info.name().map(String::from),
             queue: id.queue().into(),

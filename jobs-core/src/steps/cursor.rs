@@ -1,6 +1,6 @@
 //! The place in a long loop.
 
-use super::{IN_STEP, Kind, LOST_FOLLOW_UP, decode, mistake};
+use super::{IN_STEP, Kind, LOST_FOLLOW_UP, mistake};
 use crate::{Argument, Context, Result};
 use std::{fmt, ops::Deref};
 
@@ -35,7 +35,7 @@ impl Context {
         let name = name.as_ref();
         let turn = self.begin(name)?;
         let saved = self.saved(&Kind::Cursor.entry(name)).await?;
-        let value = saved.map_or(Ok(start), |saved| decode(name, &saved))?;
+        let value = saved.map_or(Ok(start), |saved| self.decode(name, &saved))?;
         turn.finish();
         Ok(Cursor {
             context: self.clone(),

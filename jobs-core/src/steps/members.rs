@@ -1,6 +1,6 @@
 //! A member of a batch adds more.
 
-use super::{Kind, decode, mistake};
+use super::{Kind, mistake};
 use crate::store::{BATCH_BYTES, Errand, Joins, Role, SORT_STEPS};
 use crate::{Call, Context, Job, Result, flow};
 
@@ -33,7 +33,7 @@ impl Context {
             self.batch().ok_or_else(|| mistake(name, "this job is not a member of a batch"))?;
         // This very run may have added some, in a call that failed or was dropped.
         let saved = self.persist(Errand::Get(entry.clone())).await?.entries.pop();
-        let mut added = saved.map_or(Ok(0), |(_, saved)| decode(name, &saved))?;
+        let mut added = saved.map_or(Ok(0), |(_, saved)| self.decode(name, &saved))?;
         let mut calls = calls.into_iter().skip(added);
         while added != ALL {
             let (mut drafts, mut bytes) = (Vec::new(), 0);

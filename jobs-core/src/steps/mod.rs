@@ -65,11 +65,6 @@ fn mistake(name: &str, cause: impl std::fmt::Display) -> Error {
     permanent(format!("step `{}`: {cause}", Printable(name)))
 }
 
-fn decode<T: Argument>(name: &str, saved: &[u8]) -> Result<T> {
-    codec::decode_argument(saved)
-        .map_err(|cause| mistake(name, format_args!("its saved value is of another type: {cause}")))
-}
-
 impl Context {
     /// Runs `body` unless an earlier run of this job has, and saves its value. So a retry, or the run
     /// after a crash, a sleep or a deploy, skips the steps that are done and gets their values.
@@ -95,7 +90,7 @@ impl Context {
         let name = name.as_ref();
         let (turn, entry) = (self.begin(name)?, Kind::Step.entry(name));
         let value = match self.saved(&entry).await? {
-            Some(saved) => decode(name, &saved)?,
+            Some(saved) => self.decode(name, &saved)?,
             None => {
                 let watched =
                     async { (body().await.map_err(Error::other), IN_STEP.with(Cell::get)) };
@@ -108,12 +103,19 @@ impl Context {
                     return Err(Error::new(ErrorKind::Cancelled, "the step was cut short"));
                 }
                 let encoded = self.encode(name, &value)?;
+                self.crash_point(Some(name)).await?;
                 let earlier = self.put(entry, encoded, false, None).await?;
-                earlier.map_or(Ok(value), |earlier| decode(name, &earlier))?
+                earlier.map_or(Ok(value), |earlier| self.decode(name, &earlier))?
             }
         };
         turn.finish();
         Ok(value)
+    }
+
+    fn decode<T: Argument>(&self, name: &str, saved: &[u8]) -> Result<T> {
+        codec::decode_stored(self.client().keys(), saved, codec::decode_argument).map_err(|cause| {
+            mistake(name, format_args!("its saved value is of another type: {cause}"))
+        })
     }
 
     fn encode<T: Argument>(&self, name: &str, value: &T) -> Result<Vec<u8>> {
@@ -121,6 +123,7 @@ impl Context {
         value
             .encode(&mut bytes)
             .map_err(|cause| mistake(name, format_args!("its value cannot be stored: {cause}")))?;
+        let bytes = self.seal(bytes);
         self.client().check_size("value", bytes.len()).map_err(|error| mistake(name, error))?;
         Ok(bytes)
     }

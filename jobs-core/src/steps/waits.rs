@@ -1,8 +1,9 @@
 //! Sleeps and signals: waits for which a job gives up its worker.
 
 use super::journal::Turn;
-use super::{IN_STEP, Kind, decode, mistake};
+use super::{IN_STEP, Kind, mistake};
 use crate::call::Start;
+use crate::codec::Envelope;
 use crate::store::{Due, Errand, JOURNAL_ENTRIES, Millis, Signalled, millis};
 use crate::text::Printable;
 use crate::{Context, Error, ErrorKind, Handle, Result, codec};
@@ -88,7 +89,9 @@ impl Context {
             }
         };
         turn.finish();
-        let decoded = (!value.is_empty()).then(|| codec::decode(&value)).transpose();
+        let decoded = (!value.is_empty())
+            .then(|| codec::decode_stored(self.client().keys(), &value, codec::decode))
+            .transpose();
         decoded
             .map_err(|cause| mistake(name, format_args!("the signal is of another type: {cause}")))
     }
@@ -111,11 +114,16 @@ impl Context {
     /// When a wait ends, as it was first worked out.
     async fn moment(&self, kind: Kind, name: &str, due: Due) -> Result<Millis> {
         if let Some(saved) = self.saved(&kind.entry(name)).await? {
-            return decode(name, &saved);
+            return self.decode(name, &saved);
         }
-        let moment = due.moment(self.persist(Errand::Clock).await?.now);
-        let earlier = self.put(kind.entry(name), self.encode(name, &moment)?, false, None).await?;
-        earlier.map_or(Ok(moment), |earlier| decode(name, &earlier))
+        let moment = due.moment(
+            self.persist(Errand::Clock).await?.now,
+            self.client().store().has_exact_clock(),
+        );
+        // Operators are shown it, so it is not sealed.
+        let encoded = rmp_serde::to_vec(&moment).expect("it is a number");
+        let earlier = self.put(kind.entry(name), encoded, false, None).await?;
+        earlier.map_or(Ok(moment), |earlier| self.decode(name, &earlier))
     }
 
     fn known_time(&self) -> Millis {
@@ -136,11 +144,18 @@ impl<J> Handle<J> {
         drop(value);
         let sent = async {
             encoded.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
-            self.client().check_size("value", bytes.len())?;
+            let keys = self.client().keys();
+            let job = self.info().await?.ok_or_else(crate::handle::no_record)?;
+            let sealed = Envelope::parse(&job.envelope).ok().and_then(|envelope| envelope.sealed);
+            let stored = match sealed.and_then(codec::key_of) {
+                Some(key) => keys.get(key)?.seal_value(&bytes),
+                None => bytes.clone(),
+            };
+            self.client().check_size("value", stored.len())?;
             let why = match self
                 .client()
                 .store()
-                .signal(&id.partition, id.uid, &Kind::Signal.entry(name), &bytes)
+                .signal(&id.partition, id.uid, &Kind::Signal.entry(name), &stored)
                 .await?
             {
                 Signalled::Done => return Ok(()),
@@ -151,6 +166,10 @@ impl<J> Handle<J> {
                 }
                 Signalled::Taken(value) if value.is_empty() => {
                     "it has given up waiting for that".into()
+                }
+                // No two sealings are alike.
+                Signalled::Taken(value) if keys.open_value(&value).is_ok_and(|it| *it == bytes) => {
+                    return Ok(());
                 }
                 Signalled::Taken(_) => "it has been sent another value under that name".into(),
             };

@@ -102,11 +102,11 @@ pub enum Due {
 }
 
 impl Due {
-    /// The moment. `now` is rounded down, so a delay counts from the next millisecond.
-    pub fn moment(self, now: Millis) -> Millis {
+    /// The moment. Unless `now` `is_exact` it is rounded down, so a delay counts from the next millisecond.
+    pub fn moment(self, now: Millis, is_exact: bool) -> Millis {
         match self {
             Self::In(0) => now,
-            Self::In(delay) => now + 1 + delay,
+            Self::In(delay) => now + Millis::from(!is_exact) + delay,
             Self::At(moment) => moment,
         }
     }

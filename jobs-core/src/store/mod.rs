@@ -61,6 +61,11 @@ pub trait Store: Send + Sync + 'static {
     /// Where the store is, without any password. Equal for two clients of the same jobs.
     fn address(&self) -> &str;
 
+    /// Whether its clock moves in whole milliseconds, and so is never rounded.
+    fn has_exact_clock(&self) -> bool {
+        false
+    }
+
     /// Whether time is that of the current runtime, which a test can pause. Leases are then
     /// renewed on that runtime instead of a thread of their own.
     fn has_virtual_clock(&self) -> bool {
@@ -81,6 +86,11 @@ pub trait Store: Send + Sync + 'static {
         partition: &Partition,
         batch: &Batch<'_>,
     ) -> StoreResult<Vec<Admission>>;
+
+    /// The arguments of an `EVAL` that admits this job, if the store is Redis.
+    async fn enqueue_command(&self, _: &Partition, _: &NewJob) -> Option<Vec<Vec<u8>>> {
+        None
+    }
 
     /// Settles claimed jobs, makes due ones ready, then claims.
     async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged>;

@@ -3,11 +3,11 @@
 use super::floor::Task;
 use super::verdict::Attempt;
 use super::{Shared, bundle, triage};
-use crate::codec::{ArgumentError, Arguments, Envelope, Extras};
+use crate::codec::{ArgumentError, Arguments, Envelope, Extras, Unopened};
 use crate::context::Stop;
-use crate::flow::fetch_inputs;
-use crate::handle::FLOW_GONE;
+use crate::flow::{Unfetched, fetch_inputs};
 use crate::handler::{Entrance, Failed, Finished, Work};
+use crate::shelf::Need;
 use crate::store::{Outcome, millis};
 use crate::{Client, Context};
 use futures_util::{FutureExt, future::BoxFuture};
@@ -98,17 +98,27 @@ pub(super) async fn decode<T>(
     run: &Context,
     read: impl FnOnce(&Arguments<'_>) -> Result<T, ArgumentError>,
 ) -> Result<(T, Extras), Outcome> {
-    let spec = run.spec();
+    let (spec, keys, mut plain) = (run.spec(), shared.client.keys(), Vec::new());
     let undecodable = |error| triage::undecodable(shared, task.context.id(), &error);
-    let envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
+    let lacks_key = |id: &str| triage::stranded(shared, Need::Key(spec.name, id), task.suspect);
+    let mut envelope = Envelope::parse(&task.envelope).map_err(undecodable)?;
+    // What the job saves has its payload's key, so whoever can read the one can read the other.
+    match envelope.open(keys, &mut plain) {
+        Ok(None) if !spec.encrypt => {}
+        Ok(key) => task.context.set_key(key.or(keys.first()).ok_or_else(|| lacks_key(""))?),
+        Err(Unopened::NoKey(id)) => return Err(lacks_key(&id)),
+        Err(cause) => return Err(undecodable(ArgumentError::malformed(cause))),
+    }
     if let Some(need) = envelope.need(spec).map_err(undecodable)? {
         return Err(triage::stranded(shared, need, task.suspect));
     }
     let inputs = match envelope.extras.inputs.is_empty() {
         true => Vec::new(),
         false => {
-            let fetched = Box::pin(inputs(shared, &envelope.extras, run)).await?;
-            fetched.ok_or_else(|| undecodable(ArgumentError::malformed(FLOW_GONE)))?
+            Box::pin(inputs(shared, &envelope.extras, run)).await?.map_err(|cause| match cause {
+                Unfetched::Sealed(Unopened::NoKey(id)) => lacks_key(&id),
+                cause => undecodable(ArgumentError::malformed(cause)),
+            })?
         }
     };
     let Envelope { mut arguments, extras, .. } = envelope;
@@ -120,9 +130,9 @@ async fn inputs(
     shared: &Shared,
     extras: &Extras,
     run: &Context,
-) -> Result<Option<Vec<Vec<u8>>>, Outcome> {
+) -> Result<Result<Vec<Vec<u8>>, Unfetched>, Outcome> {
     tokio::select! {
-        fetched = shared.report.persist(|| fetch_inputs(&**shared.client.store(), extras)) => Ok(fetched),
+        fetched = shared.report.persist(|| fetch_inputs(&shared.client, extras)) => Ok(fetched),
         _ = run.stopped() => Err(Outcome::HandBack),
         // Its flow's home is out of reach, which is no reason to keep a slot.
         () = tokio::time::sleep(INPUTS_PATIENCE) => Err(Outcome::Snooze { delay: millis(INPUTS_PATIENCE), whole_key: false }),

@@ -22,6 +22,8 @@ pub(super) struct Dispatcher {
     shares: Shares,
     /// Claim nothing more.
     pub(super) quiet: bool,
+    /// In a harness that runs one job: how many more may be claimed.
+    pub(super) ration: Option<usize>,
     pace: Pace,
     pub(super) exchanges: FuturesUnordered<BoxFuture<'static, Reply>>,
     pub(super) vigil: Vigil,
@@ -48,6 +50,7 @@ impl Dispatcher {
             sources: Vec::new(),
             shares: Shares::new(shared.posts.len(), weights),
             quiet: false,
+            ration: None,
             pace: Pace::new(shared.concurrency, now),
             exchanges: FuturesUnordered::new(),
             vigil: Vigil::new(shared.client.store().listener()),
@@ -61,6 +64,10 @@ impl Dispatcher {
     pub(super) async fn turn(&mut self) {
         let now = Instant::now();
         let alarm = self.plan(now);
+        self.await_event(now, alarm).await;
+    }
+
+    pub(super) async fn await_event(&mut self, now: Instant, alarm: Instant) {
         // A timer that is set too early only makes for a look too many, and setting one is not free.
         if alarm < self.timer.deadline() || self.timer.deadline() <= now {
             self.timer.as_mut().reset(alarm);
@@ -80,7 +87,7 @@ impl Dispatcher {
     }
 
     /// Starts every exchange that is worth making, and returns when to look again.
-    fn plan(&mut self, now: Instant) -> Instant {
+    pub(super) fn plan(&mut self, now: Instant) -> Instant {
         if now >= self.next_summary {
             self.next_summary = now + self.shared.report.summarise(self.shared.floor.lock().load());
         }
@@ -118,13 +125,19 @@ impl Dispatcher {
         self.share_out(&mut floor, now);
 
         let stale = stale_at(&floor).filter(|stale| *stale > now);
-        let (closing, hired) = (floor.gathering.next_closing(), floor.hire(shared.concurrency));
+        let solo = self.pace.solo_until(now);
+        let hired = floor.hire(shared.concurrency, if solo.is_some() { 0 } else { usize::MAX });
+        let closing = floor.gathering.next_closing();
         drop(floor);
         self.start_runners(hired);
         let due = self.sources.iter().filter_map(|source| source.next_due);
         let silences =
             self.sources.iter().filter_map(Source::patience_ends).filter(|end| *end > now);
-        due.chain(stale).chain(closing).chain(silences).fold(self.next_summary, Instant::min)
+        due.chain(stale)
+            .chain(closing)
+            .chain(solo)
+            .chain(silences)
+            .fold(self.next_summary, Instant::min)
     }
 
     fn start_runners(&self, count: usize) {
@@ -186,7 +199,8 @@ impl Dispatcher {
         while let Some(lane) = self.sources[post].free_lane()
             && let Some(tenure) = self.shared.posts[post].tenure()
         {
-            let count = left.min(BATCH_JOBS);
+            let ration = self.ration.map(|ration| ration.saturating_sub(self.asked(now)));
+            let count = left.min(ration.unwrap_or(BATCH_JOBS));
             let shelves = self.wanted_shelves(post, floor, count, now);
             let siblings = self.shares.posts(self.shared.posts[post].queue).iter();
             let turn_comes = self.sources[post].ready
@@ -272,6 +286,7 @@ impl Dispatcher {
         shared.spread(post, &answer.outlook);
         let store_time = answer.outlook.now;
         source.hear(id, answer.outlook, received);
+        self.ration = self.ration.map(|ration| ration - answer.jobs.len());
         source.served += answer.jobs.len() as u64;
         self.shares.served(shared.posts[post].queue, answer.jobs.len());
         self.pace.claimed(&answer.jobs, received - sent);
@@ -279,6 +294,8 @@ impl Dispatcher {
         let claim =
             Arc::new(Claim { id, post, tenure, received, round_trip: received - sent, store_time });
         let mut floor = shared.floor.lock();
+        let solo = self.pace.solo_until(received).map(|_| usize::from(!floor.has_backlog()));
+        let most_runners = solo.unwrap_or(usize::MAX);
         let admit = |job| triage::admit(shared, &mut floor, &claim, job);
         let traits = |spec: &Spec| (spec.is_limited(), spec.bulk.is_some());
         let jobs = answer
@@ -295,7 +312,7 @@ impl Dispatcher {
         } else if claim.tenure.is_lost() {
             floor.abandon_lost();
         }
-        let hired = floor.hire(shared.concurrency);
+        let hired = floor.hire(shared.concurrency, most_runners);
         drop(floor);
         self.start_runners(hired);
     }

@@ -154,10 +154,14 @@ impl Floor {
         concurrency.saturating_sub(self.occupied())
     }
 
-    /// How many more runners the backlog needs. The caller starts them.
-    pub(super) fn hire(&mut self, concurrency: usize) -> usize {
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// How many more runners the backlog needs, up to `most`. The caller starts them.
+    pub(super) fn hire(&mut self, concurrency: usize, most: usize) -> usize {
         let wanted = self.running.len() + self.backlog.len().min(self.free(concurrency));
-        let more = wanted.saturating_sub(self.runners);
+        let more = wanted.saturating_sub(self.runners).min(most);
         self.runners += more;
         more
     }

@@ -21,7 +21,7 @@ pub(super) struct Post {
     pub(super) partition: Partition,
     /// The place of its queue among the worker's.
     pub(super) queue: usize,
-    tenure: Mutex<Option<Arc<Tenure>>>,
+    pub(super) tenure: Mutex<Option<Arc<Tenure>>>,
     renewed: Mutex<Option<Instant>>,
     /// There is a new tenure, until the dispatcher notices.
     pub(super) joined: AtomicBool,
@@ -46,6 +46,11 @@ pub(super) struct Tenure {
 }
 
 impl Tenure {
+    pub(super) fn fresh() -> Arc<Self> {
+        let (lost, answered) = Default::default();
+        Arc::new(Self { run: Uid::fresh(), lost, answered })
+    }
+
     pub(super) fn is_lost(&self) -> bool {
         self.lost.is_cancelled()
     }
@@ -132,7 +137,7 @@ impl Shared {
 }
 
 /// Ends renewals and stops all handlers when dropped, even if the worker's future is dropped.
-pub(super) struct Retire(Arc<Shared>);
+pub(super) struct Retire(pub(super) Arc<Shared>);
 
 impl Drop for Retire {
     fn drop(&mut self) {
@@ -197,11 +202,7 @@ async fn renew(shared: &Arc<Shared>, index: usize) {
     let (post, store) = (&shared.posts[index], shared.client.store());
     let mut contact = Contact { lease: millis(shared.lease), since: 0, last: 0 };
     loop {
-        let tenure = Arc::new(Tenure {
-            run: Uid::fresh(),
-            lost: CancellationToken::new(),
-            answered: Mutex::default(),
-        });
+        let tenure = Tenure::fresh();
         let mut renewal = Renewal {
             run: tenure.run,
             lease: contact.lease,

@@ -1,6 +1,7 @@
 //! The worker.
 //!
 //! - `dispatch` trades outcomes for jobs with the store, guided by `source`, `share` and `pace`.
+//! - `vigil` is its blocking read, and `stepper` turns it by hand for a test's harness.
 //! - `floor` holds the jobs in between, `attempt` runs one, and `verdict` judges it.
 //! - `gather` and `bundle` do the same for handlers that take many calls at once.
 //! - `ticker` enqueues for schedules.
@@ -21,6 +22,7 @@ mod report;
 mod share;
 mod shutdown;
 mod source;
+mod stepper;
 mod ticker;
 mod triage;
 mod upkeep;
@@ -31,14 +33,18 @@ pub(crate) use about::About;
 pub use attempt::opening_span;
 pub use health::Health;
 pub use hooks::{Death, Next};
+pub use shutdown::shutdown_signal;
+pub(crate) use stepper::Stepper;
 
 use crate::context::Workplace;
 use crate::handler::Provided;
 use crate::meters::Meter;
 use crate::registry::Registry;
+use crate::testing::Crashes;
 use crate::{Client, Error, ErrorKind, Result};
 use dispatch::Dispatcher;
 use floor::Floor;
+use futures_util::future::BoxFuture;
 use hooks::Hooks;
 use parking_lot::Mutex;
 use posts::Posts;
@@ -46,7 +52,7 @@ use report::Report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
 use std::{fmt, sync::Arc, time::Duration};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// Runs the jobs that are linked into this program.
@@ -73,6 +79,10 @@ pub struct Worker {
     lease: Duration,
     grace: Duration,
     health: Health,
+    /// They run beside it, until it has stopped.
+    pub(crate) duties: Mutex<Vec<BoxFuture<'static, ()>>>,
+    /// Only in a harness, which also does without what its test has no use for.
+    pub(crate) crashes: Option<Arc<Crashes>>,
 }
 
 /// What the parts of a running worker share.
@@ -114,6 +124,8 @@ impl Worker {
             lease: Duration::from_secs(8),
             grace: Duration::from_secs(25),
             health: Health::default(),
+            duties: Mutex::default(),
+            crashes: None,
         }
     }
 
@@ -184,8 +196,7 @@ impl Worker {
     /// time short. It fails only at start-up: a store that goes away is waited for.
     pub async fn run(self) -> Result {
         let (quiet, hurry) = (CancellationToken::new(), CancellationToken::new());
-        let _signals = shutdown::on_signals([quiet.clone(), hurry.clone()])
-            .map_err(|error| setup(format!("cannot listen for signals: {error}")))?;
+        let _signals = shutdown::on_signals([quiet.clone(), hurry.clone()])?;
         self.work(quiet, hurry).await
     }
 
@@ -205,7 +216,9 @@ impl Worker {
 
     async fn work(self, quiet: CancellationToken, hurry: CancellationToken) -> Result {
         let grace = self.grace.min(crate::store::MAX_DELAY);
+        let duties = std::mem::take(&mut *self.duties.lock());
         let (shared, weights) = self.prepare(quiet.clone())?;
+        let _duties = JoinSet::from_iter(duties);
         report::started(&shared);
         shared.health.watch(&shared);
         let dispatcher = Dispatcher::new(shared.clone(), weights);
@@ -249,6 +262,7 @@ impl Worker {
                 provided: self.provided,
                 runtime: tokio::runtime::Handle::current(),
                 quiet,
+                crashes: self.crashes,
             }),
             hooks: self.hooks,
             announcing: AtomicUsize::new(0),
@@ -302,7 +316,7 @@ impl Worker {
                 }
             }
         }
-        if complaints.is_empty() {
+        if complaints.is_empty() || self.crashes.is_some() {
             Ok(runnable)
         } else {
             Err(setup(Vec::from_iter(complaints.into_values()).join("\n")))

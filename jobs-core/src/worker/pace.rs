@@ -12,6 +12,12 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(50);
 
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(2);
 
+/// Jobs that are quicker than this take longer to share between threads than to run on one.
+const TINY: Duration = Duration::from_micros(5);
+
+/// How long one runner may be stuck before the others are started.
+const SOLO: Duration = Duration::from_millis(3);
+
 pub(super) struct Pace {
     concurrency: usize,
     since: Instant,
@@ -19,6 +25,8 @@ pub(super) struct Pace {
     round_trip: Duration,
     mean_size: usize,
     ahead: usize,
+    /// The last sample was of many jobs, all tiny.
+    is_tiny: bool,
     /// The last claim had jobs that must start as soon as they are claimed.
     pub(super) limited: bool,
 }
@@ -33,6 +41,7 @@ impl Pace {
             round_trip: zero,
             mean_size: 0,
             ahead: 0,
+            is_tiny: false,
             limited: false,
         }
     }
@@ -45,7 +54,12 @@ impl Pace {
 
     /// Jobs have stopped flowing as they did: start measuring afresh.
     pub(super) fn stalled(&mut self, now: Instant, totals: (u64, Duration)) {
-        (self.since, self.totals, self.ahead) = (now, totals, 0);
+        (self.since, self.totals, self.ahead, self.is_tiny) = (now, totals, 0, false);
+    }
+
+    /// Until when one runner is enough, unless another sample says so again.
+    pub(super) fn solo_until(&self, now: Instant) -> Option<Instant> {
+        Some(self.since + SOLO).filter(|until| self.is_tiny && *until > now)
     }
 
     /// `totals` are the attempts ended so far, and the time that they took.
@@ -61,6 +75,7 @@ impl Pace {
             let by_time = (ended * horizon.div_duration_f64(sustained)) as usize;
             let by_size = 2 * BATCH_BYTES / self.mean_size.max(1);
             (self.since, self.totals) = (now, totals);
+            self.is_tiny = ended >= 100.0 && busy < TINY.mul_f64(ended);
             self.ahead = by_time.min(by_size).min(2 * BATCH_JOBS);
         }
         if self.limited { 0 } else { self.ahead }
@@ -82,6 +97,22 @@ mod tests {
         assert_eq!(ahead_after(4, 200, Duration::from_micros(1)), 200);
         assert_eq!(ahead_after(4, 5000, Duration::from_micros(1)), 1000);
         assert_eq!(ahead_after(2, 100, Duration::from_millis(8)), 50);
+    }
+
+    #[test]
+    fn one_runner_is_left_alone_only_while_tiny_jobs_keep_ending() {
+        let solo = |ended: u32, each: Duration, later: Duration| {
+            let start = Instant::now();
+            let (mut pace, sampled) = (Pace::new(100, start), start + SHORTEST_SAMPLE);
+            pace.ahead(sampled, (ended.into(), each * ended));
+            pace.solo_until(sampled + later).is_some()
+        };
+        assert!(solo(500, TINY / 2, SOLO / 2));
+        assert!(
+            !solo(500, TINY / 2, SOLO)
+                && !solo(500, TINY * 2, SOLO / 2)
+                && !solo(3, TINY / 2, SOLO / 2)
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use super::dispatch::Dispatcher;
 use super::source::Source;
 use super::upkeep;
+use crate::Result;
 use crate::context::Stop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, time::Duration};
@@ -65,8 +66,25 @@ impl Dispatcher {
     }
 }
 
+/// Completes at the first SIGTERM or Ctrl-C from now on, for a program that has more to stop than a worker.
+/// Neither ends the process by itself any more.
+pub fn shutdown_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
+    let signalled = CancellationToken::new();
+    let listening = on_signals([signalled.clone()])?;
+    Ok(async move {
+        let _listening = listening;
+        signalled.cancelled().await;
+    })
+}
+
 /// Cancels one token for each SIGTERM or Ctrl-C.
-pub(super) fn on_signals(tokens: [CancellationToken; 2]) -> io::Result<AbortOnDropHandle<()>> {
+pub(super) fn on_signals<const N: usize>(
+    tokens: [CancellationToken; N],
+) -> Result<AbortOnDropHandle<()>> {
+    listen(tokens).map_err(|error| super::setup(format!("cannot listen for signals: {error}")))
+}
+
+fn listen<const N: usize>(tokens: [CancellationToken; N]) -> io::Result<AbortOnDropHandle<()>> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate) = {
         use tokio::signal::unix::{SignalKind, signal};

@@ -19,26 +19,55 @@ const FORGET_AFTER: Duration = Duration::from_hours(30 * 24);
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 
 pub(super) async fn run(shared: Arc<Shared>, post: usize) {
-    let ticker = Ticker { shared: &shared, partition: &shared.posts[post].partition };
-    let ours = |handler: &&&Handler| handler.spec.queue == ticker.partition.queue();
-    let handlers = shared.registry.handlers.iter().filter(ours);
-    let declared = handlers
-        .filter_map(|handler| Some(ticker.declared(handler.spec.name, handler.spec.schedule?)));
-    join(join_all(declared), ticker.stored(post)).await;
+    let ticker = Ticker::new(&shared, post);
+    let serve = async |mut declared| loop {
+        let (now, next) = ticker.serve(&mut declared).await;
+        sleep(Duration::from_millis(next.saturating_sub(now)).min(LONGEST_SLEEP)).await;
+    };
+    join(join_all(ticker.declared().into_iter().map(serve)), ticker.stored(post)).await;
 }
 
-struct Ticker<'a> {
+pub(super) struct Ticker<'a> {
     shared: &'a Shared,
     partition: &'a Partition,
 }
 
-impl Ticker<'_> {
-    /// Serves a schedule from `#[job]`.
-    async fn declared(&self, job: &'static str, schedule: &Schedule) {
-        let timing = schedule.timing().expect("checked when the worker started");
+/// A schedule from `#[job]`.
+pub(super) struct Declared {
+    pub(super) handler: usize,
+    timing: Timing,
+    /// Up to when this worker has seen it served, by whomever.
+    served: Option<Millis>,
+}
+
+impl<'a> Ticker<'a> {
+    pub(super) fn new(shared: &'a Shared, post: usize) -> Self {
+        Self { shared, partition: &shared.posts[post].partition }
+    }
+
+    pub(super) fn declared(&self) -> Vec<Declared> {
+        let declared = |(handler, Handler { spec, .. }): (usize, &&Handler)| {
+            let schedule = spec.schedule.filter(|_| spec.queue == self.partition.queue())?;
+            // Its ticks could not be made here, and would be lost to the workers that can.
+            if spec.encrypt && self.shared.client.keys().first().is_none() {
+                tracing::warn!(
+                    "`{}` does not tick on this worker, which has no encryption key",
+                    spec.name
+                );
+                return None;
+            }
+            let timing = schedule.timing().expect("checked when the worker started");
+            Some(Declared { handler, timing, served: None })
+        };
+        self.shared.registry.handlers.iter().enumerate().filter_map(declared).collect()
+    }
+
+    /// Enqueues the ticks that are due. Returns the store's time, and that of the next tick.
+    pub(super) async fn serve(&self, declared: &mut Declared) -> (Millis, Millis) {
+        let Declared { handler, timing, served } = declared;
+        let spec = self.shared.registry.handlers[*handler].spec;
+        let (job, schedule) = (spec.name, spec.schedule.expect("it is declared"));
         let name = Entry::name(job, None);
-        // Up to when this worker has seen its own schedule served, by whomever.
-        let mut served = None;
         loop {
             let Schedules { now, watched_since, mut entries, .. } = self.read(Some(&name)).await;
             let vigil = Vigil { since: watched_since, now };
@@ -50,23 +79,18 @@ impl Ticker<'_> {
                 if old.schedule == *schedule { old.last } else { old.last.max(own) }
             });
             let mut entry = Entry { schedule: schedule.clone(), last, job: None };
-            let ticks = entry.advance(&timing, vigil, 0);
+            let ticks = entry.advance(timing, vigil, 0);
             let next = timing.after(entry.last);
-
-            if !ticks.is_empty() || expected.is_none() || served.is_none() {
-                let jobs = self.declared_jobs(job, &name, schedule, &ticks);
-                let forget_at = next.map_or(NEVER, |next| next + millis(FORGET_AFTER));
-                let entry = Some((entry.encode(), forget_at));
-                self.swap(ScheduleChange { name: name.clone(), expected, entry }, &jobs).await;
-                // The next read shows whether that won.
-                served = Some(own);
-                continue;
+            if ticks.is_empty() && expected.is_some() && served.is_some() {
+                *served = Some(now);
+                return (now, next.unwrap_or(NEVER));
             }
-            served = Some(now);
-            sleep(
-                Duration::from_millis(next.unwrap_or(NEVER).saturating_sub(now)).min(LONGEST_SLEEP),
-            )
-            .await;
+            let jobs = self.declared_jobs(job, &name, schedule, &ticks);
+            let forget_at = next.map_or(NEVER, |next| next + millis(FORGET_AFTER));
+            let entry = Some((entry.encode(), forget_at));
+            self.swap(ScheduleChange { name: name.clone(), expected, entry }, &jobs).await;
+            // The next read shows whether that won.
+            *served = Some(own);
         }
     }
 
@@ -113,13 +137,20 @@ impl Ticker<'_> {
                     due = next.map(|next| instant(next, now));
                 }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    let Schedules { now, watched_since, entries, next_tick } = self.read(None).await;
-                    let vigil = Vigil { since: watched_since, now };
-                    join_all(entries.into_iter().map(|(name, entry)| self.fire(name, entry.into_vec(), vigil))).await;
+                    let (now, next_tick) = self.fire_due().await;
                     due = next_tick.map(|next| instant(next, now));
                 }
             }
         }
+    }
+
+    /// Fires a page of those. Returns the store's time, and when the first was due before that.
+    pub(super) async fn fire_due(&self) -> (Millis, Option<Millis>) {
+        let Schedules { now, watched_since, entries, next_tick } = self.read(None).await;
+        let vigil = Vigil { since: watched_since, now };
+        join_all(entries.into_iter().map(|(name, entry)| self.fire(name, entry.into_vec(), vigil)))
+            .await;
+        (now, next_tick)
     }
 
     async fn fire(&self, name: String, bytes: Vec<u8>, vigil: Vigil) {

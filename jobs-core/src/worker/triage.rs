@@ -80,6 +80,11 @@ pub(super) fn shelf_room(shared: &Shared, floor: &Floor, post: usize, shelf: &st
         Some(Need::Job(job)) => runnable(shared, job),
         Some(Need::Argument(job, version, name)) => runnable(shared, job)
             .filter(|h| spec(h).arguments.contains(&name) || spec(h).upgrades(version)),
+        Some(Need::Key(job, id)) => {
+            let keys = shared.client.keys();
+            let key = if id.is_empty() { keys.first() } else { keys.get(id).ok() };
+            key.and(runnable(shared, job))
+        }
         Some(Need::Version(job, version)) => {
             runnable(shared, job).filter(|h| spec(h).version >= version)
         }

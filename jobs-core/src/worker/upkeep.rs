@@ -23,7 +23,7 @@ pub(super) async fn relay(shared: Arc<Shared>, index: usize) {
     }
 }
 
-async fn flush(shared: &Shared, index: usize) {
+pub(super) async fn flush(shared: &Shared, index: usize) {
     shared
         .report
         .persist(|| relay::flush(&**shared.client.store(), &shared.posts[index].partition))
@@ -47,7 +47,7 @@ pub(super) async fn resign(shared: &Arc<Shared>) {
 }
 
 /// Sweeps in bounded steps until there is nothing more to do.
-async fn sweep(shared: &Arc<Shared>, index: usize, request: impl Fn() -> Sweep) {
+pub(super) async fn sweep(shared: &Arc<Shared>, index: usize, request: impl Fn() -> Sweep) {
     let partition = &shared.posts[index].partition;
     loop {
         let request = request();

@@ -64,6 +64,7 @@ impl Attempt<'_> {
         // Its flow may need the result, even if the job keeps none.
         let result =
             result.filter(|_| keep > 0 || (self.extras.flow.is_some() && !self.extras.member));
+        let result = result.map(|result| self.task.context.seal(result));
         let mut success = Success { keep, result, ..Success::default() };
         self.shared.client.check_size("result", success.result.as_ref().map_or(0, Vec::len))?;
 

@@ -97,7 +97,12 @@ impl Dispatcher {
             shared.floor.lock().load() + shared.announcing.load(Relaxed) + source.asked(now);
         let count = shared.concurrency.saturating_sub(taken).div_ceil(2).min(BATCH_JOBS);
         let (lane, tenure) = source.free_lane().zip(shared.posts[0].tenure())?;
-        if count == 0 || self.vigil.is_wary || !source.shelves.is_empty() {
+        // A harness stops turning the dispatcher, and must not leave a claim behind.
+        if count == 0
+            || self.vigil.is_wary
+            || shared.client.store().has_exact_clock()
+            || !source.shelves.is_empty()
+        {
             return None;
         }
         let (claim, answered) = (source.next_claim(lane), tenure.answered.lock()[lane]);

@@ -101,8 +101,9 @@ async fn removed(ctx: &Context) {
 }
 
 /// The schedules tick only in a test that asks for their queue.
-async fn setup(worker: jobs::Worker) -> jobs::Result<jobs::Worker> {
-    Ok(worker.queue("default"))
+async fn setup(worker: jobs::Worker) -> anyhow::Result<jobs::Worker> {
+    let pool = std::env::var("TEST_OUTBOX_URL").ok().map(|url| sqlx::PgPool::connect_lazy(&url));
+    Ok(pool.transpose()?.into_iter().fold(worker.queue("default"), jobs::Worker::relay))
 }
 
 jobs::main!(setup);

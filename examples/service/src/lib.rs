@@ -1,0 +1,14 @@
+//! A small shop: customers sign up and order, and get mail and webhooks.
+
+pub mod db;
+pub mod mail;
+pub mod report;
+pub mod web;
+pub mod webhooks;
+
+use std::sync::Arc;
+
+/// What the jobs borrow. The program and its tests set their workers up with the same function.
+pub fn equip(worker: jobs::Worker, db: Arc<db::Db>, mailer: Arc<dyn mail::Mailer>) -> jobs::Worker {
+    worker.provide_arc(db).provide_arc(mailer).provide(reqwest::Client::new())
+}

@@ -1,0 +1,235 @@
+//! Moves rows from the outbox to the store.
+//!
+//! A queue has one batch under way at a time. Its rows are first marked with a receipt, and that is
+//! committed. Whoever then sends them, and however often, the store admits them once. They are deleted last.
+
+use super::{LOCKS, failed};
+use crate::client::RESEND_WITHIN;
+use crate::store::{
+    Admission, BATCH_BYTES, BATCH_JOBS, Batch, Due, Millis, NewJob, Origin, Partition, Receipt,
+    Uid, millis,
+};
+use crate::text::Printable;
+use crate::{Client, Error, ErrorKind, Result};
+use sqlx::{PgConnection, PgPool, Postgres, Transaction};
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// How long a queue that has failed is left alone, so that it does not hold up the others.
+const REST: Duration = Duration::from_secs(2);
+
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+
+/// Skips from queue to queue along the index, whatever the backlog.
+const QUEUES: &str = "WITH RECURSIVE found AS (
+        SELECT min(queue) AS queue FROM jobs_outbox WHERE damage IS NULL
+        UNION ALL
+        SELECT (SELECT min(queue) FROM jobs_outbox WHERE damage IS NULL AND queue > found.queue)
+        FROM found WHERE queue IS NOT NULL
+    ) SELECT queue FROM found WHERE queue IS NOT NULL";
+
+/// A relay that is frozen loses its lock when PostgreSQL closes its connection.
+const LOCK: &str =
+    "SELECT pg_try_advisory_xact_lock($1, hashtext('jobs_outbox'::regclass::oid || '.' || $2)),
+    set_config('idle_in_transaction_session_timeout', '60s', true)";
+
+const MARK: &str =
+    "UPDATE jobs_outbox SET sender = $2, batch = $3, sent_at = now() WHERE place IN (
+        SELECT place FROM (
+            SELECT place, sum(size) OVER (ORDER BY place) - size AS before FROM (
+                SELECT place, octet_length(job) AS size FROM jobs_outbox
+                WHERE queue = $1 AND damage IS NULL ORDER BY place LIMIT $4
+            ) AS first
+        ) AS weighed WHERE before < $5
+    ) AND NOT EXISTS (SELECT FROM jobs_outbox WHERE queue = $1 AND sender IS NOT NULL)";
+
+const MARKED: &str = "SELECT place, shard, job, sender, batch,
+        floor(extract(epoch FROM now() - created_at) * 1000)::bigint,
+        floor(extract(epoch FROM now() - sent_at) * 1000)::bigint
+    FROM jobs_outbox WHERE queue = $1 AND sender IS NOT NULL ORDER BY place";
+
+const REROUTE: &str = "UPDATE jobs_outbox SET shard = new.shard
+    FROM unnest($1::bigint[], $2::integer[]) AS new (place, shard) WHERE jobs_outbox.place = new.place";
+
+const UNMARK: &str = "UPDATE jobs_outbox SET sender = NULL, batch = NULL, sent_at = NULL, damage = back.damage
+    FROM unnest($1::bigint[], $2::text[]) AS back (place, damage) WHERE jobs_outbox.place = back.place";
+
+type Row = (i64, i32, Vec<u8>, [u8; 16], i64, i64, i64);
+
+pub(super) struct Relay {
+    client: Client,
+    pool: PgPool,
+    last: Receipt,
+}
+
+/// What becomes of a batch's rows.
+#[derive(Default)]
+struct Sorted {
+    stored: Vec<i64>,
+    /// Each with its damage, if it has any.
+    back: Vec<(i64, Option<String>)>,
+    is_full: bool,
+}
+
+impl Relay {
+    pub(super) fn new(client: Client, pool: PgPool) -> Self {
+        Self { client, pool, last: Receipt { producer: Uid::fresh(), number: 0 } }
+    }
+
+    pub(super) async fn run(mut self) {
+        let (mut resting, mut warned) = (HashMap::new(), None::<Instant>);
+        let mut warn = |error: Error| {
+            if warned.is_none_or(|then| then.elapsed() > BETWEEN_WARNINGS) {
+                tracing::warn!("jobs stay in the outbox: {}", Printable(&error.to_string()));
+                warned = Some(Instant::now());
+            }
+        };
+        loop {
+            resting.retain(|_, until| *until > Instant::now());
+            let queues = sqlx::query_scalar(QUEUES).fetch_all(&self.pool).await;
+            let queues: Vec<String> =
+                queues.map_err(|error| warn(failed(error))).unwrap_or_default();
+            let mut moved = 0;
+            for queue in queues {
+                if resting.contains_key(&queue) {
+                    continue;
+                }
+                match self.turn(&queue).await {
+                    Ok(count) => moved += count,
+                    Err(error) => {
+                        warn(error);
+                        resting.insert(queue, Instant::now() + REST);
+                    }
+                }
+            }
+            if moved == 0 {
+                sleep(POLL).await;
+            }
+        }
+    }
+
+    async fn lock(&self, queue: &str) -> Result<Option<Transaction<'static, Postgres>>> {
+        // Each statement must see what the last holder of the lock has committed.
+        let tx = self.pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await;
+        let mut tx = tx.map_err(failed)?;
+        let locked = sqlx::query_scalar(LOCK).bind(LOCKS).bind(queue).fetch_one(&mut *tx).await;
+        locked.map(|is_ours: bool| is_ours.then_some(tx)).map_err(failed)
+    }
+
+    /// Moves one batch, unless another relay is at it. Returns how many jobs that was.
+    async fn turn(&mut self, queue: &str) -> Result<usize> {
+        let Some(mut tx) = self.lock(queue).await? else { return Ok(0) };
+        self.last.number += 1;
+        let mark =
+            sqlx::query(MARK).bind(queue).bind(self.last.producer.0).bind(self.last.number as i64);
+        let marked = mark.bind(BATCH_JOBS as i64).bind(BATCH_BYTES as i64).execute(&mut *tx).await;
+        if marked.map_err(failed)?.rows_affected() > 0 {
+            self.reroute(&Partition::of(queue)?, &mut tx).await.map_err(failed)?;
+        }
+        tx.commit().await.map_err(failed)?;
+
+        let Some(mut tx) = self.lock(queue).await? else { return Ok(0) };
+        let rows = sqlx::query_as(MARKED).bind(queue).fetch_all(&mut *tx).await.map_err(failed)?;
+        let Sorted { stored, back, is_full } = self.send(&Partition::of(queue)?, rows).await?;
+        let delete = sqlx::query("DELETE FROM jobs_outbox WHERE place = ANY($1)").bind(&stored);
+        delete.execute(&mut *tx).await.map_err(failed)?;
+        if !back.is_empty() {
+            let (places, damages): (Vec<_>, Vec<_>) = back.into_iter().unzip();
+            let unmark = sqlx::query(UNMARK).bind(places).bind(damages);
+            unmark.execute(&mut *tx).await.map_err(failed)?;
+        }
+        tx.commit().await.map_err(failed)?;
+        match is_full && stored.is_empty() {
+            true => Err(Error::new(
+                ErrorKind::QueueFull,
+                format!("queue `{queue}` is at its maximum length"),
+            )),
+            false => Ok(stored.len()),
+        }
+    }
+
+    /// Puts each new row that is bound in the shard that has its key now, so that a key's rows stay together
+    /// and in order. That changes its id. A shard that knows a later layout turns all of them back.
+    async fn reroute(&self, queue: &Partition, tx: &mut PgConnection) -> sqlx::Result<()> {
+        let rows: Vec<Row> = sqlx::query_as(MARKED).bind(queue.queue()).fetch_all(&mut *tx).await?;
+        let stray = |(place, shard, job, ..): &Row| {
+            let job =
+                crate::codec::decode::<NewJob>(job).ok().filter(|job| job.binding().is_some())?;
+            let owner = i32::from(self.client.route(queue, &job, 0).0.shard());
+            (owner != *shard).then_some((*place, owner))
+        };
+        let (places, shards): (Vec<_>, Vec<_>) = rows.iter().filter_map(stray).unzip();
+        sqlx::query(REROUTE).bind(places).bind(shards).execute(tx).await.map(drop)
+    }
+
+    async fn send(&self, queue: &Partition, rows: Vec<Row>) -> Result<Sorted> {
+        let (mut sorted, mut shards) = (Sorted::default(), BTreeMap::<_, Vec<_>>::new());
+        let Some(&(.., sender, batch, _, sent_ago)) = rows.first() else { return Ok(sorted) };
+        let receipt = Receipt { producer: Uid(sender), number: batch as u64 };
+        for (place, shard, job, .., age, _) in rows {
+            match crate::codec::decode::<NewJob>(&job) {
+                Ok(job) => {
+                    shards.entry(shard).or_default().push((place, aged(job, age.max(0) as u64)))
+                }
+                Err(cause) => {
+                    tracing::error!("row {place} of the outbox is damaged: {}", Printable(&cause));
+                    sorted.back.push((place, Some(Printable(&cause).to_string())));
+                }
+            }
+        }
+        let is_old = sent_ago > millis(RESEND_WITHIN) as i64;
+        for (shard, rows) in shards {
+            let (to, jobs) =
+                (queue.with_shard(shard as u16), rows.iter().map(|(_, job)| job).collect());
+            let admissions = self.admit(&to, receipt, jobs, is_old).await?;
+            if admissions.contains(&Admission::Moved) {
+                self.client.layout(queue).await?;
+            }
+            sorted.is_full |= admissions.contains(&Admission::Full);
+            for ((place, job), admission) in rows.iter().zip(admissions) {
+                match admission.stored_as(job.id) {
+                    Some(_) => sorted.stored.push(*place),
+                    None => sorted.back.push((*place, None)),
+                }
+            }
+        }
+        Ok(sorted)
+    }
+
+    /// A job that is `Moved` is not stored, and can go in another batch.
+    async fn admit(
+        &self,
+        to: &Partition,
+        receipt: Receipt,
+        jobs: Vec<&NewJob>,
+        is_old: bool,
+    ) -> Result<Vec<Admission>> {
+        let (store, shards) =
+            (self.client.store(), self.client.shard_for(&to.with_shard(0), None, 0).1);
+        // The store may have forgotten an old receipt, so it is only asked for it.
+        let sent = if is_old { Vec::new() } else { jobs.clone() };
+        let batch = Batch { origin: Origin::Producer(receipt), shards, jobs: sent };
+        let mut admissions = store.enqueue(to, &batch).await?;
+        for job in jobs.iter().skip(admissions.len()) {
+            let is_there = store.get(to, job.id).await?.is_some();
+            admissions.push(if is_there { Admission::Stored } else { Admission::Moved });
+        }
+        Ok(admissions)
+    }
+}
+
+/// Takes its time in the outbox off a job's delay, and then off its expiry. A debounced job keeps its delay,
+/// or the calls after it would find it gone.
+fn aged(mut job: NewJob, age: Millis) -> NewJob {
+    let is_debounced = job.rules.iter().flat_map(|it| &it.unique).any(|unique| unique.debounce);
+    if let (Due::In(delay), false) = (job.due, is_debounced) {
+        job.due = Due::In(delay.saturating_sub(age));
+        if let Some(expires) = job.rules.as_mut().and_then(|rules| rules.expires.as_mut()) {
+            *expires = expires.saturating_sub(age.saturating_sub(delay));
+        }
+    }
+    job
+}

@@ -1,0 +1,202 @@
+//! Jobs that commit with the application's own write.
+
+use crate::app::{assert_has, reaches};
+use crate::site::*;
+use jobs::{ErrorKind, State, job};
+use rig::{Postgres, Process, Proxy, Trap, contracts, until};
+use sqlx::PgPool;
+use std::time::Duration;
+use tokio_util::task::AbortOnDropHandle;
+
+#[job(queue = "books", key = account, ordered)]
+async fn booked(account: u32, number: u32);
+
+#[job(queue = "books", unique)]
+async fn balanced(account: u32);
+
+struct Shop {
+    site: Site,
+    pool: PgPool,
+    postgres: Postgres,
+}
+
+impl Shop {
+    async fn new() -> Self {
+        let (site, postgres) = (Site::new().await, Postgres::start());
+        let pool = PgPool::connect(&postgres.url()).await.unwrap();
+        let early = contracts::versioned().enqueue_tx(&mut pool.acquire().await.unwrap()).await;
+        assert_has(early.unwrap_err(), "run `jobs::postgres::migrate`");
+        tokio::try_join!(jobs::postgres::migrate(&pool), jobs::postgres::migrate(&pool)).unwrap();
+        Self { site, pool, postgres }
+    }
+
+    fn worker(&self, url: &str, flags: &str) -> Process {
+        Process::spawn(command(WORKER, url, flags).env("TEST_OUTBOX_URL", self.postgres.url()))
+    }
+
+    fn relay(&self) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(tokio::spawn(jobs::postgres::relay(
+            self.site.client.clone(),
+            self.pool.clone(),
+        )))
+    }
+
+    async fn rows(&self) -> i64 {
+        sqlx::query_scalar("SELECT count(*) FROM jobs_outbox").fetch_one(&self.pool).await.unwrap()
+    }
+
+    async fn commit<J: jobs::Job>(
+        &self,
+        calls: impl IntoIterator<Item = jobs::Call<J>>,
+    ) -> Vec<jobs::JobId> {
+        let (mut tx, mut ids) = (self.pool.begin().await.unwrap(), Vec::new());
+        for call in calls {
+            ids.push(call.enqueue_tx(&mut tx).await.unwrap());
+        }
+        tx.commit().await.unwrap();
+        ids
+    }
+}
+
+fn pass(tag: impl ToString) -> jobs::Call<contracts::pass> {
+    contracts::pass(tag.to_string(), None)
+}
+
+#[tokio::test]
+async fn the_outbox_runs_a_job_only_if_its_transaction_commits() {
+    let shop = Shop::new().await;
+    let worker = shop.worker(&shop.site.server.url(), "");
+    let (mut slow, mut failed) =
+        (shop.pool.begin().await.unwrap(), shop.pool.begin().await.unwrap());
+    pass("slow").enqueue_tx(&mut slow).await.unwrap();
+    pass("failed").enqueue_tx(&mut failed).await.unwrap();
+    failed.rollback().await.unwrap();
+    let ids = shop.commit([pass("quick"), pass("later").delay(Duration::from_hours(1))]).await;
+    says(&worker, "end quick").await;
+    reaches(&shop.site.client.job(ids[1].clone()), State::Scheduled).await;
+    assert_eq!(count(&[&worker], "start "), 1);
+    // Its row is older than those that have gone.
+    slow.commit().await.unwrap();
+    shop.site.settles_at(2).await;
+    until!(shop.rows().await == 0);
+    assert_eq!(["start slow", "start failed"].map(|text| count(&[&worker], text)), [1, 0]);
+}
+
+#[tokio::test]
+async fn an_outbox_relay_that_is_killed_after_sending_loses_and_repeats_nothing() {
+    let shop = Shop::new().await;
+    let (proxy, runner) = (Proxy::to(shop.site.server.port()), shop.site.worker(""));
+    shop.commit((0..700).map(|number| pass(format!("<{number}>")))).await;
+    proxy.trap("<0>", Trap::SwallowReplyThenCut);
+    let mut doomed = shop.worker(&proxy.url(), "--queue elsewhere");
+    // The jobs have run and are gone, and the relay has not heard that they were stored.
+    shop.site.settles_at(500).await;
+    doomed.kill();
+    assert_eq!(shop.rows().await, 700);
+    let _relays = [shop.relay(), shop.relay()];
+    until!(shop.rows().await == 0);
+    shop.site.settles_at(700).await;
+    assert_eq!(count(&[&runner], "start <"), 700);
+}
+
+#[tokio::test]
+async fn an_outbox_batch_whose_receipt_is_forgotten_is_looked_for() {
+    let shop = Shop::new().await;
+    shop.commit([pass("a"), pass("b")]).await;
+    let sql = async |text| sqlx::raw_sql(text).execute(&shop.pool).await.unwrap();
+    sql("CREATE TABLE copy AS SELECT * FROM jobs_outbox; DELETE FROM jobs_outbox WHERE place = (SELECT max(place) FROM copy)").await;
+    let relay = shop.relay();
+    until!(shop.rows().await == 0);
+    drop(relay);
+    // As if a relay had stored only the first, an hour ago.
+    sql("UPDATE copy SET sender = '0123456789abcdef', batch = 1, sent_at = now() - interval '1 hour';
+        INSERT INTO jobs_outbox OVERRIDING SYSTEM VALUE SELECT * FROM copy").await;
+    let _relay = shop.relay();
+    until!(shop.rows().await == 0);
+    assert_eq!(shop.site.stats().await.ready, 2);
+    crate::audit::audit(&mut shop.site.server.connection(), "default");
+}
+
+#[tokio::test]
+async fn the_outbox_keeps_order_and_uniqueness_past_a_reshard_a_full_queue_and_damage() {
+    let shop = Shop::new().await;
+    let client = &shop.site.client;
+    client.queue("default").unwrap().set_max_len(Some(1)).await.unwrap();
+    shop.commit([pass("fits"), pass("waits")]).await;
+    sqlx::raw_sql("INSERT INTO jobs_outbox (queue, shard, job) VALUES ('books', 0, 'junk')")
+        .execute(&shop.pool)
+        .await
+        .unwrap();
+    shop.commit((0..60).map(|number| booked(number % 6, number))).await;
+    let books = client.queue("books").unwrap();
+    books.set_shards(3).await.unwrap();
+    // These know their shards, and must not overtake those that did not.
+    shop.commit((60..66).map(|number| booked(number % 6, number))).await;
+    shop.commit([balanced(1), balanced(1)]).await;
+
+    let _relay = shop.relay();
+    until!(shop.rows().await == 2);
+    let stats = books.stats().await.unwrap();
+    assert_eq!((stats.ready, stats.waiting), (7, 60));
+    let filter = jobs_core::ops::Filter {
+        states: vec![State::Ready],
+        name: Some("booked".into()),
+        ..Default::default()
+    };
+    let heads =
+        jobs_core::ops::Ops::new(client.clone()).search(&filter, None, 50).await.unwrap().jobs;
+    assert!(
+        heads.len() == 6
+            && heads.iter().all(|job| job.args.as_ref().unwrap()["number"].as_u64() < Some(6))
+    );
+
+    let _worker = shop.site.worker("");
+    shop.site.settles_at(2).await;
+    until!(shop.rows().await == 1);
+}
+
+#[tokio::test]
+async fn a_prepared_job_is_stored_only_if_its_multi_runs() {
+    let site = Site::new().await;
+    let mut connection = site.server.connection();
+    let job = pass("a").prepare().await.unwrap();
+    let mut both = redis::pipe();
+    both.atomic().set("balance", 7).cmd("EVAL").arg(job.args());
+
+    redis::cmd("WATCH").arg("balance").exec(&mut connection).unwrap();
+    site.server.run::<()>("SET balance 1");
+    assert_eq!(both.query::<Option<()>>(&mut connection).unwrap(), None);
+    assert_eq!(site.stats().await.ready, 0);
+
+    site.server.run::<()>("SCRIPT FLUSH");
+    for _ in 0..2 {
+        both.exec(&mut connection).unwrap();
+    }
+    assert_eq!(site.server.run::<u32>("GET balance"), 7);
+    assert_eq!(site.client.job(job.id()).status().await.unwrap(), State::Ready);
+    assert_eq!(site.client.stats().await.unwrap()[0].ready, 1);
+    let _worker = site.worker("");
+    site.settles_at(1).await;
+
+    jobs::connect("memory://").await.unwrap();
+    assert_eq!(pass("b").prepare().await.unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[job(queue = "books", debounce = "1m")]
+async fn recounted();
+
+#[job(queue = "books", expires = "1m")]
+async fn greeted();
+
+#[tokio::test]
+async fn a_backlog_in_the_outbox_is_still_debounced_and_expires() {
+    let shop = Shop::new().await;
+    let stale = shop.commit([greeted()]).await.remove(0);
+    shop.commit([recounted(), recounted(), recounted()]).await;
+    let age = sqlx::raw_sql("UPDATE jobs_outbox SET created_at = now() - interval '1 hour'");
+    age.execute(&shop.pool).await.unwrap();
+    let _worker = shop.worker(&shop.site.server.url(), "--queue books");
+    assert!(reaches(&shop.site.client.job(stale), State::Cancelled).await.is_expired());
+    let stats = shop.site.client.queue("books").unwrap().stats().await.unwrap();
+    assert_eq!((stats.scheduled, stats.ready + stats.waiting), (1, 0));
+}
