@@ -222,7 +222,10 @@ impl RedisStore {
         );
         let replies = self.invoke_on(&links.durable, script, message);
         let (reply, waited): (Value, Value) = decode(replies.await?)?;
-        if let Value::ServerError(cause) = waited {
+        if matches!(&reply, Value::BulkString(word) if word == b"unusual") {
+            // The plain enqueue has written nothing.
+            return Ok(reply);
+        } else if let Value::ServerError(cause) = waited {
             // A demotion ends the wait like this.
             let error = crate::fault::sending(&self.0.server.address, &cause.into());
             let is_passing = error.fault == Fault::Unreachable;

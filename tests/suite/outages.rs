@@ -24,7 +24,10 @@ async fn a_lost_reply_to_a_claim_has_one_effect() {
 #[tokio::test]
 async fn an_idle_worker_has_sent_its_claim_and_gets_the_job_if_the_reply_is_lost() {
     let site = Site::new().await;
-    let (worker, proxy) = worker_behind_proxy(&site, "--lease 1h");
+    let proxy = Proxy::to(site.server.port());
+    let worker = Process::spawn(
+        command(WORKER, &proxy.url(), "--lease 1h").env("TOKIO_WORKER_THREADS", "2"),
+    );
     site.quick("first").await;
     site.settles_at(1).await;
     // A claim that waits behind a blocking read is in its connection's buffer.

@@ -50,10 +50,10 @@ impl Figures {
         Some(self.spread(row, entrant)?[1])
     }
 
-    pub fn best_peer(&self, row: Row) -> Option<f64> {
+    pub fn best_peer(&self, row: Row) -> Option<[f64; 3]> {
         let peers = [Entrant::Chasqui, Entrant::Apalis, Entrant::Bull].into_iter();
-        let medians = peers.filter_map(|peer| self.median(row, peer));
-        medians.reduce(if row.more_is_better() { f64::max } else { f64::min })
+        let spreads = peers.filter_map(|peer| self.spread(row, peer));
+        spreads.reduce(|a, b| if (a[1] > b[1]) == row.more_is_better() { a } else { b })
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Manner {
     pub handler: Handling,
     /// How often a system that polls does so, in milliseconds, in place of its usual setting.
     pub poll: Option<u64>,
+    /// Redis is a long round trip away.
+    pub is_far: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

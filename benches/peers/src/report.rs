@@ -46,7 +46,8 @@ pub fn page(figures: &Figures, machine: &str, rounds: u32) -> String {
     format!(
         "# Beside its peers\n\n\
          `scripts/bench-peers` wrote this page, on {machine}. Each figure is the median of {rounds} \
-         rounds, with the least and the most below it. [Performance](performance.md#beside-its-peers) \
+         rounds, with the least and the most below it. A row is level if those overlap and the \
+         medians are within a quarter. [Performance](performance.md#beside-its-peers) \
          has the method, and the reasons for the rows that are lost.\n\n\
          ![Bars of the first rows of the table](peers.svg)\n\n\
          | workload | unit | {names} | against the best peer |\n|{}\n{results}\n\
@@ -63,12 +64,15 @@ fn result(figures: &Figures, row: Row) -> String {
         }
         None => String::new(),
     });
-    let verdict = figures.median(row, Ours).zip(figures.best_peer(row)).map(|(ours, peer)| {
-        let is_won = if row.more_is_better() { ours > peer } else { ours < peer };
-        match (is_won, ours / peer) {
-            _ if ours == peer => "level".into(),
-            (won, ratio) => format!("{ratio:.2}×, {}", if won { "won" } else { "**lost**" }),
-        }
+    let verdict = figures.spread(row, Ours).zip(figures.best_peer(row)).map(|(ours, peer)| {
+        let ratio = ours[1] / peer[1];
+        let overlaps = ours[0] <= peer[2] && peer[0] <= ours[2];
+        let word = match (ratio > 1.0) == row.more_is_better() {
+            _ if overlaps && (0.8..1.25).contains(&ratio) => "level",
+            true => "won",
+            false => "**lost**",
+        };
+        if ratio.is_finite() { format!("{ratio:.2}×, {word}") } else { word.into() }
     });
     let (cells, verdict) = (cells.join(" | "), verdict.unwrap_or_default());
     format!("| {} | {} | {cells} | {verdict} |\n", row.name, row.unit)
@@ -77,7 +81,7 @@ fn result(figures: &Figures, row: Row) -> String {
 fn aim(figures: &Figures, &(row, against, range): &(Row, Against, Range)) -> Option<String> {
     let (base, words) = match against {
         Against::Peer(peer) => (figures.median(row, peer)?, format!("× {}", peer.name())),
-        Against::BestPeer => (figures.best_peer(row)?, "× the best peer".into()),
+        Against::BestPeer => (figures.best_peer(row)?[1], "× the best peer".into()),
         Against::OurOwn(other) => (figures.median(other, Ours)?, "× that at 100,000".into()),
         Against::Nothing => (1.0, format!(" {}", row.unit)),
     };

@@ -35,9 +35,10 @@ pub const ONE_BY_ONE: Row = Row::rate("enqueue one by one");
 pub const PICK_UP: Row = Row::new("pick-up, p50", "ms");
 pub const LATENESS: Row = Row::new("delayed jobs' distance from their time, p99", "ms");
 pub const SHALLOW: Row = Row::new("backlog of 100,000: Redis CPU to enqueue and drain one", "µs");
-pub const DEEP: Row = Row::new("backlog of 10,000,000: the same", "µs");
+pub const DEEP: Row = Row::new("backlog of 10,000,000: Redis CPU to enqueue and drain one", "µs");
 
-const USUAL: Manner = Manner { concurrency: 100, handler: Handling::Nothing, poll: None };
+const USUAL: Manner =
+    Manner { concurrency: 100, handler: Handling::Nothing, poll: None, is_far: false };
 
 fn supply(trial: &Trial<'_>, jobs: u64, way: Way) -> Supply {
     Supply { jobs: trial.entrant.share_of(jobs), bytes: 32, way }
@@ -67,7 +68,8 @@ fn enqueue(trial: &mut Trial<'_>) -> Measured {
     Ok(vec![(TASKS, tasks.rate), (ONE_BY_ONE, one.rate), (cost, one.redis)])
 }
 
-/// How far from its time each job starts, and how many commands the worker sends in an idle second.
+/// How far from its time each job starts, and in the first round how many requests the worker sends in
+/// an idle second.
 fn time(trial: &mut Trial<'_>, delayed: bool, poll: Option<u64>) -> Result<(Vec<f64>, f64)> {
     trial.flush()?;
     let mut workers = trial.workers(1, Manner { handler: Handling::Time, poll, ..USUAL })?;
@@ -78,8 +80,9 @@ fn time(trial: &mut Trial<'_>, delayed: bool, poll: Option<u64>) -> Result<(Vec<
     sleep(Duration::from_millis(if delayed { 1200 } else { 0 }));
     trial.wait(&mut workers, 0)?;
     let before = trial.info("stats", "total_reads_processed")?;
-    sleep(Duration::from_secs(delayed.into()));
-    let idle = trial.info("stats", "total_reads_processed")? - before - 1.0;
+    let seconds = if delayed && trial.round == 0 { 10.0 } else { 0.0 };
+    sleep(Duration::from_secs_f64(seconds));
+    let idle = (trial.info("stats", "total_reads_processed")? - before - 1.0) / seconds;
     let late = trial.dismiss(workers)?.remove(0).late.into_inner()?;
     Ok((late.into_iter().map(f64::abs).collect(), idle))
 }
@@ -100,18 +103,20 @@ fn delayed(trial: &mut Trial<'_>) -> Measured {
         _ => usual.clone(),
     };
     let p99 = |mut late: Vec<f64>| percentile(&mut late, 0.99);
-    Ok(vec![
+    let mut figures = vec![
         (LATENESS, p99(usual.0)),
         (Row::new("the same, with ChasquiMQ polling every millisecond", "ms"), p99(eager.0)),
-        (Row::new("requests of that worker in an idle second", "requests"), eager.1),
-    ])
+    ];
+    let idle = (Row::new("requests of that worker in an idle second", "requests"), eager.1);
+    figures.extend((trial.round == 0).then_some(idle));
+    Ok(figures)
 }
 
 fn payloads(trial: &mut Trial<'_>) -> Measured {
     let mut figures = Vec::new();
     for (jobs, bytes, names) in [
-        (100_000, 1024, ["1 KB payloads: enqueue in bulk", "1 KB payloads: drain"]),
-        (5000, 102_400, ["100 KB payloads: enqueue in bulk", "100 KB payloads: drain"]),
+        (60_000, 1024, ["1 KB payloads: enqueue in bulk", "1 KB payloads: drain"]),
+        (3000, 102_400, ["100 KB payloads: enqueue in bulk", "100 KB payloads: drain"]),
     ] {
         trial.flush()?;
         let bulk = trial.produce(Supply { bytes, ..supply(trial, jobs, Way::Bulk) })?;
@@ -148,14 +153,18 @@ fn network(trial: &mut Trial<'_>) -> Measured {
     trial.move_away();
     let tasks = trial.produce(supply(trial, 30_000, Way::Tasks(64)))?;
     let bulk = trial.produce(supply(trial, 120_000, Way::Bulk))?;
-    let drained = drain(trial, 1, USUAL)?.0;
-    let mut late = time(trial, false, None)?.0;
-    Ok(vec![
+    let drained = drain(trial, 1, Manner { is_far: true, ..USUAL })?.0;
+    let mut figures = vec![
         (Row::rate("1 ms away: enqueue from 64 tasks"), tasks.rate),
         (Row::rate("1 ms away: enqueue in bulk"), bulk.rate),
         (Row::rate("1 ms away: drain"), drained.rate),
-        (Row::new("1 ms away: pick-up, p50", "ms"), percentile(&mut late, 0.5)),
-    ])
+    ];
+    // In most rounds its worker stalls here for half a minute.
+    if trial.entrant != Entrant::Apalis {
+        let p50 = percentile(&mut time(trial, false, None)?.0, 0.5);
+        figures.push((Row::new("1 ms away: pick-up, p50", "ms"), p50));
+    }
+    Ok(figures)
 }
 
 fn failures(trial: &mut Trial<'_>) -> Measured {
@@ -172,12 +181,13 @@ fn failures(trial: &mut Trial<'_>) -> Measured {
 
 fn queues(trial: &mut Trial<'_>) -> Measured {
     trial.queues = (0..50).map(|number| format!("queue-{number}")).collect();
-    trial.produce(supply(trial, 4000, Way::Bulk))?;
+    // The same for all, since each queue and each process has its cost to start.
+    trial.produce(Supply { jobs: 2000, bytes: 32, way: Way::Bulk })?;
     Ok(vec![(Row::rate("drain 50 queues in one process"), drain(trial, 1, USUAL)?.0.rate)])
 }
 
 fn processes(trial: &mut Trial<'_>) -> Measured {
-    trial.produce(supply(trial, 300_000, Way::Bulk))?;
+    trial.produce(Supply { jobs: 100_000, bytes: 32, way: Way::Bulk })?;
     Ok(vec![(Row::rate("drain with 50 processes"), drain(trial, 50, USUAL)?.0.rate)])
 }
 

@@ -53,7 +53,7 @@ impl Dispatcher {
             ration: None,
             pace: Pace::new(shared.concurrency, now),
             exchanges: FuturesUnordered::new(),
-            vigil: Vigil::new(shared.client.store().listener()),
+            vigil: Vigil::new(&**shared.client.store()),
             timer: Box::pin(sleep_until(now)),
             next_summary: now + report::FIRST_SUMMARY,
             shared,
@@ -275,12 +275,13 @@ impl Dispatcher {
         let received = Instant::now();
         report::losses(&shared.posts[post].partition, &answer.losses);
         for (uid, outcome) in settled.into_iter().flat_map(|settlement| settlement.outcomes) {
-            if let Outcome::Dead { error } = outcome {
-                hooks::announce(
-                    shared,
-                    JobId::new(shared.posts[post].partition.clone(), uid),
-                    error,
-                );
+            let (partition, queue) = (&shared.posts[post].partition, shared.posts[post].queue);
+            match outcome {
+                Outcome::Dead { error } => {
+                    hooks::announce(shared, JobId::new(partition.clone(), uid), error)
+                }
+                Outcome::HandBack => self.shares.refund(queue, 1),
+                _ => {}
             }
         }
         shared.spread(post, &answer.outlook);

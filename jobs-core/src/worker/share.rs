@@ -51,6 +51,11 @@ impl Shares {
         self.queues[queue].served += jobs as f64 / self.queues[queue].weight;
     }
 
+    /// Jobs that were claimed and never started count for nothing.
+    pub(super) fn refund(&mut self, queue: usize, jobs: usize) {
+        self.queues[queue].served -= jobs as f64 / self.queues[queue].weight;
+    }
+
     pub(super) fn competes(&self, queue: usize, sources: &[Source], now: Instant) -> bool {
         self.queues[queue].competes(sources, now)
     }

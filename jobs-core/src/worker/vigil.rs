@@ -5,15 +5,16 @@
 use super::dispatch::{Dispatcher, Reply, exchange};
 use super::lease::Tenure;
 use super::source::{Flight, Source};
-use crate::store::{BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener};
+use crate::store::{BATCH_JOBS, ClaimId, Demand, Exchange, Exchanged, Listener, Store};
 use futures_util::future::{BoxFuture, OptionFuture};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
 
 pub(super) struct Vigil {
     listener: Arc<dyn Listener>,
     watch: Option<Watch>,
     parked: Option<Parked>,
+    parks: bool,
     /// The last parked claim failed, so the next read is a bare one, which is repeated with pauses.
     is_wary: bool,
 }
@@ -39,8 +40,11 @@ pub(super) enum News {
 }
 
 impl Vigil {
-    pub(super) fn new(listener: Arc<dyn Listener>) -> Self {
-        Self { listener, watch: None, parked: None, is_wary: false }
+    pub(super) fn new(store: &dyn Store) -> Self {
+        // A parked claim needs someone to hear its answer. A harness stops turning the dispatcher, and on a
+        // runtime with one thread any handler can.
+        let parks = !store.has_exact_clock() && Handle::current().metrics().num_workers() > 1;
+        Self { listener: store.listener(), watch: None, parked: None, parks, is_wary: false }
     }
 
     pub(super) fn news(&mut self) -> impl Future<Output = Option<News>> {
@@ -86,7 +90,9 @@ impl Dispatcher {
 
     pub(super) fn is_about_to_park(&self) -> bool {
         let is_idle = |source: &Source| !source.is_busy() && source.shelves.is_empty();
-        self.vigil.watch.is_none() && matches!(&self.sources[..], [source] if is_idle(source))
+        self.vigil.parks
+            && self.vigil.watch.is_none()
+            && matches!(&self.sources[..], [source] if is_idle(source))
     }
 
     /// Keeps half of the free slots, so that the other lane can claim what falls due meanwhile.
@@ -97,12 +103,7 @@ impl Dispatcher {
             shared.floor.lock().load() + shared.announcing.load(Relaxed) + source.asked(now);
         let count = shared.concurrency.saturating_sub(taken).div_ceil(2).min(BATCH_JOBS);
         let (lane, tenure) = source.free_lane().zip(shared.posts[0].tenure())?;
-        // A harness stops turning the dispatcher, and must not leave a claim behind.
-        if count == 0
-            || self.vigil.is_wary
-            || shared.client.store().has_exact_clock()
-            || !source.shelves.is_empty()
-        {
+        if count == 0 || !self.vigil.parks || self.vigil.is_wary || !source.shelves.is_empty() {
             return None;
         }
         let (claim, answered) = (source.next_claim(lane), tenure.answered.lock()[lane]);
@@ -123,7 +124,9 @@ impl Dispatcher {
             return;
         };
         let has_work = source.ready || !source.shelves.is_empty() || !others.is_empty();
-        if has_work || self.quiet || parked.tenure.is_lost() {
+        // Jobs that have no slot are handed back only while nothing is asked for.
+        let is_over = self.shared.floor.lock().ahead_since(self.shared.concurrency).is_some();
+        if has_work || is_over || self.quiet || parked.tenure.is_lost() {
             self.recall(now);
         }
     }

@@ -42,7 +42,7 @@ impl System for Chasqui {
         let consume = |queue_name| {
             let config = ConsumerConfig {
                 queue_name,
-                batch: manner.concurrency.max(256),
+                batch: manner.concurrency.max(if manner.is_far { 1000 } else { 256 }),
                 concurrency: manner.concurrency,
                 events_enabled: false,
                 run_scheduler: false,

@@ -23,7 +23,8 @@ pub struct Ours {
 
 impl Ours {
     fn call(&self, Payload { number, text }: Payload) -> Call<work> {
-        work(number, text).on(&self.client).queue(&self.queue)
+        let call = work(number, text).on(&self.client);
+        if self.queue == "default" { call } else { call.queue(&self.queue) }
     }
 }
 
@@ -38,8 +39,7 @@ impl System for Ours {
     }
 
     async fn bulk(&mut self, payloads: Vec<Payload>) -> anyhow::Result<()> {
-        let calls: Vec<_> = payloads.into_iter().map(|payload| self.call(payload)).collect();
-        jobs::enqueue_all(calls).await?;
+        jobs::enqueue_all(payloads.into_iter().map(|payload| self.call(payload))).await?;
         Ok(())
     }
 
