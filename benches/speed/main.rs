@@ -38,10 +38,16 @@ fn redis_time(server: &Server) -> Duration {
     Duration::from_secs_f64(seconds("used_cpu_sys") + seconds("used_cpu_user"))
 }
 
-/// The longest entry of a server's slow log.
+/// The longest entry of a server's slow log, but for those that read and empty the log itself.
 fn longest_command(server: &Server) -> Duration {
     let entries = server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET 100000").into_iter();
-    let micros = entries.filter_map(|entry| redis::from_redis_value_ref(&entry[2]).ok());
+    let is_own = |entry: &Vec<redis::Value>| {
+        let words = redis::from_redis_value_ref::<Vec<Vec<u8>>>(&entry[3]);
+        words.is_ok_and(|words| words[0] == b"SLOWLOG")
+    };
+    let micros = entries
+        .filter(|entry| !is_own(entry))
+        .filter_map(|entry| redis::from_redis_value_ref(&entry[2]).ok());
     Duration::from_micros(micros.max().unwrap_or(0))
 }
 

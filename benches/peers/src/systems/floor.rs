@@ -29,7 +29,8 @@ impl System for Floor {
 
     async fn work(url: String, queues: Vec<String>, handler: Arc<Handler>) -> anyhow::Result<()> {
         let (mut connection, mut pop) = (Self::producer(&url, "").await?.0, redis::cmd("BLMPOP"));
-        pop.arg(0).arg(queues.len()).arg(&queues).arg("LEFT").arg("COUNT").arg(1000);
+        let most = if handler.manner.is_far { 1000 } else { 100 };
+        pop.arg(0).arg(queues.len()).arg(&queues).arg("LEFT").arg("COUNT").arg(most);
         loop {
             let (_, jobs): (String, Vec<Vec<u8>>) = pop.query_async(&mut connection).await?;
             for number in jobs.iter().filter_map(|job| job.first_chunk()) {
