@@ -68,14 +68,16 @@ impl Entrant {
 
     /// An apalis worker exits if 8,000 jobs are due at once, so they are made ready for it, untimed.
     pub fn prepare(self, redis: &mut Connection, queue: &str) -> RedisResult<()> {
-        while self == Self::Apalis {
+        if self != Self::Apalis {
+            return Ok(());
+        }
+        loop {
             let due: Vec<(String, f64)> = redis.zpopmin(format!("{queue}:scheduled"), 5000)?;
             if due.is_empty() {
-                break;
+                return Ok(());
             }
             let ids: Vec<_> = due.into_iter().map(|(id, _)| id).collect();
             redis.rpush::<_, _, ()>(format!("{queue}:active"), ids)?;
         }
-        Ok(())
     }
 }
