@@ -127,18 +127,20 @@ fn a_release_build_with_lto_has_the_same_jobs() {
     let project = Project::new(&package("lean", dependencies));
     project.write(
         "src/lib.rs",
-        "mod unnamed { #[jobs::job] fn hidden() { println!(\"ran\"); std::process::exit(0) } }",
+        "mod unnamed { #[jobs::job(every = \"50ms\")] fn hidden() { println!(\"ran\"); std::process::exit(0) } }",
     );
     let main = r#"use lean as _;
+        #[jobs::job]
+        fn probe() {}
         #[tokio::main(flavor = "current_thread")]
         async fn main() -> jobs::Result {
-            let missing = jobs::internal::enqueue_json("hidden", "{}", None, None)?.await.unwrap_err();
+            let missing = probe().enqueue().await.unwrap_err();
             println!("{missing}");
             let client = jobs::connect("memory://").await?;
             // From a thread with a runtime of its own, which never connected.
             std::thread::spawn(|| {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-                runtime.block_on(jobs::internal::enqueue_json("hidden", "{}", None, None)?)
+                runtime.block_on(probe().enqueue())
             }).join().unwrap()?;
             jobs::Worker::new(client).run().await
         }"#;
