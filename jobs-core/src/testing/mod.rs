@@ -22,7 +22,7 @@ use std::time::{Duration, SystemTime};
 /// run only within [`run_next`](Self::run_next), [`drain`](Self::drain) and [`advance`](Self::advance).
 /// If the test panics, the jobs that were there are printed.
 ///
-/// ```
+/// ```standalone_crate
 /// use std::time::Duration;
 ///
 /// #[jobs::job]
