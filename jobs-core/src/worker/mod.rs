@@ -57,7 +57,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// Runs the jobs that are linked into this program.
 ///
-/// ```
+/// ```standalone_crate
 /// struct Mailer;
 ///
 /// #[jobs::job]
