@@ -30,9 +30,7 @@ async fn an_idle_worker_has_sent_its_claim_and_gets_the_job_if_the_reply_is_lost
     );
     site.quick("first").await;
     site.settles_at(1).await;
-    // A claim that waits behind a blocking read is in its connection's buffer.
-    let has_claim = |line: &str| line.contains("flags=b") && !line.contains("qbuf=0 ");
-    until!(site.server.run::<String>("CLIENT LIST").lines().any(has_claim));
+    until!(site.server.info("blocked_clients") == Some(1));
     proxy.silence();
     site.quick("a").await;
     until!(site.stats().await.running == 1);
