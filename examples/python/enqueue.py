@@ -59,4 +59,5 @@ def enqueue(
 
 if __name__ == "__main__":
     url, queue, name, arguments, *delay = sys.argv[1:]
-    print(enqueue(redis.Redis.from_url(url), queue, name, json.loads(arguments), *map(float, delay)))
+    seconds = float(delay[0]) if delay else 0
+    print(enqueue(redis.Redis.from_url(url), queue, name, json.loads(arguments), seconds))
