@@ -42,7 +42,8 @@ async fn sloppy(ctx: &Context, hows: Vec<String>) -> Result<Vec<u8>, &'static st
     }
 }
 
-#[job(bulk = 3, linger = "1ms", per_worker = 1)]
+// A shelf may be emptied a job at a time, so only a long wait makes every bundle full.
+#[job(bulk = 3, linger = "1h", per_worker = 1)]
 async fn narrow(log: &Log, items: Vec<u8>) {
     log.say(items.len());
     log.pass().await;
@@ -133,12 +134,12 @@ async fn a_bundle_keeps_its_slot_among_other_jobs(app: App) {
 }
 
 async fn per_worker_counts_bundles(app: App) {
-    jobs::enqueue_all((0..7).map(narrow)).await.unwrap();
+    jobs::enqueue_all((0..9).map(narrow)).await.unwrap();
     let _worker = app.work();
-    until!(app.stats().await.waiting == 4);
+    until!(app.stats().await.waiting == 6);
     assert_eq!(app.log.at_least(1).await, ["3"]);
     app.log.let_through(3);
-    assert_eq!(app.log.at_least(3).await, ["3", "3", "1"]);
+    assert_eq!(app.log.at_least(3).await, ["3", "3", "3"]);
 }
 
 async fn only_shared_headers_are_seen(app: App) {
