@@ -13,6 +13,7 @@
 //! | feature | default | gives |
 //! |---|---|---|
 //! | `redis` | yes | the Redis store; `memory://` needs no feature |
+//! | `tls` | yes | `rediss://`, through rustls. It needs a C compiler |
 //! | `cli` | yes | [`main!`] and the `jobs` binary |
 //! | `log-capture` | with `cli` | `log_capture`, which keeps a job's log lines on its record |
 //! | `dashboard` | no | `dashboard` and `monitor`, the `dashboard` command and `worker --listen` |
@@ -84,35 +85,4 @@ macro_rules! main {
             $crate::internal::worker_main($setup)
         }
     };
-}
-
-/// The manual's code is compiled and run with the doc tests.
-#[cfg(doctest)]
-mod manual {
-    macro_rules! pages {
-        ($($(#[$only:meta])? $page:ident: $path:literal,)*) => {$(
-            $(#[$only])?
-            #[doc = include_str!($path)]
-            mod $page {}
-        )*};
-    }
-    pages! {
-        #[cfg(feature = "dashboard")]
-        dashboard: "../docs/dashboard.md",
-        deployment: "../docs/deployment.md",
-        #[cfg(feature = "dashboard")]
-        monitoring: "../docs/monitoring.md",
-        encryption: "../docs/encryption.md",
-        harness: "../docs/harness.md",
-        #[cfg(feature = "postgres")]
-        transactions: "../docs/transactions.md",
-        flow_control: "../docs/flow-control.md",
-        flows: "../docs/flows.md",
-        guarantees: "../docs/guarantees.md",
-        middleware: "../docs/middleware.md",
-        redis: "../docs/redis.md",
-        schedules: "../docs/schedules.md",
-        steps: "../docs/steps.md",
-        workers: "../docs/workers.md",
-    }
 }

@@ -1,6 +1,6 @@
-//! `cargo bench`: throughput and latency on a Redis of its own, beside that server's raw floor.
+//! `cargo bench -p speed`: throughput and latency on a Redis of its own, beside that server's raw floor.
 //!
-//! `cargo bench -- WORD` runs only the groups whose name contains the word.
+//! `cargo bench -p speed -- WORD` runs only the groups whose name contains the word.
 
 mod flow;
 mod graphs;

@@ -223,7 +223,7 @@ impl Draft {
         let Self { spec, mut envelope, rules, mut options } = self;
         let client = options.client.map_or_else(Client::current, Ok)?;
         let queue = options.queue.as_deref().unwrap_or(spec.queue);
-        let partition = client.partition(queue)?;
+        let partition = Partition::of(queue)?;
         if queue != spec.queue && (spec.limits.is_some() || spec.is_locked()) {
             let message = format!(
                 "its limits or unique lock live in queue `{}`, so it cannot go to `{queue}`",

@@ -1,11 +1,10 @@
-//! A queue's counts and stored settings.
+//! A queue, and its stored settings.
 
-use crate::shelf::Shelf;
 use crate::store::{Millis, Partition, admin::Setting, millis};
-use crate::{Client, Error, ErrorKind, Result};
+use crate::{Client, Error, ErrorKind, QueueStats, Result};
 use futures_util::future::try_join_all;
-use serde::{Deserialize, Serialize, Serializer};
-use std::{collections::BTreeMap, time::Duration};
+use serde::Deserialize;
+use std::time::Duration;
 
 /// One queue, from [`Client::queue`]. Its settings are stored with it, so all processes agree.
 #[derive(Clone, Debug)]
@@ -41,14 +40,14 @@ impl Queue {
 
     /// Keeps at most `count` dead jobs, each for at most `age`: 100,000 and 180 days unless set.
     /// Those are for each shard. The oldest go first, and are counted in [`QueueStats::dropped`].
-    pub async fn keep_dead(&self, count: u64, age: Duration) -> Result {
+    pub async fn set_keep_dead(&self, count: u64, age: Duration) -> Result {
         self.set(&[Setting::DeadCount(bounded(count)), Setting::DeadAge(millis(age))]).await
     }
 
     /// Keeps at most `count` records of succeeded and cancelled jobs, and those of cancelled jobs
     /// for at most `cancelled_age`: 1,000,000 and 7 days unless set. A success stays for as long
     /// as its job's `keep` says. The records nearest their end go first.
-    pub async fn keep_finished(&self, count: u64, cancelled_age: Duration) -> Result {
+    pub async fn set_keep_finished(&self, count: u64, cancelled_age: Duration) -> Result {
         let age = Setting::CancelledAge(millis(cancelled_age));
         self.set(&[Setting::FinishedCount(bounded(count)), age]).await
     }
@@ -155,105 +154,13 @@ impl QueueSettings {
         Some(self.max_len).filter(|most| *most > 0)
     }
 
-    /// The count and age of [`Queue::keep_dead`].
+    /// The count and age of [`Queue::set_keep_dead`].
     pub fn keep_dead(&self) -> (u64, Duration) {
         (self.dead_count, Duration::from_millis(self.dead_age))
     }
 
-    /// The count and age of [`Queue::keep_finished`].
+    /// The count and age of [`Queue::set_keep_finished`].
     pub fn keep_finished(&self) -> (u64, Duration) {
         (self.finished_count, Duration::from_millis(self.cancelled_age))
     }
-}
-
-/// A queue's jobs, counted by state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct QueueStats {
-    /// The queue's name.
-    #[serde(default)]
-    pub name: String,
-    /// Jobs that wait only for a free worker.
-    pub ready: u64,
-    /// Jobs that are due later.
-    pub scheduled: u64,
-    /// Jobs that are held back.
-    pub waiting: u64,
-    /// Jobs that workers hold, with the few that they have claimed ahead.
-    pub running: u64,
-    /// Dead jobs on record.
-    pub dead: u64,
-    /// Succeeded and cancelled jobs on record.
-    pub finished: u64,
-    /// Jobs that have ever succeeded.
-    pub succeeded: u64,
-    /// Attempts that have ever failed.
-    pub failed: u64,
-    /// Dead jobs that retention has ever dropped.
-    pub dropped: u64,
-    /// Workers whose lease on the queue is valid.
-    pub workers: u64,
-    /// Whether the queue is paused.
-    pub paused: bool,
-    /// How long ago the oldest ready job became due.
-    #[serde(rename(serialize = "oldest_ready_seconds"), serialize_with = "in_seconds")]
-    #[serde(default, deserialize_with = "from_millis")]
-    pub oldest_ready: Option<Duration>,
-    #[serde(rename(serialize = "waiting_for"), serialize_with = "in_words")]
-    #[serde(deserialize_with = "from_pairs")]
-    pub(crate) shelves: BTreeMap<String, u64>,
-}
-
-impl QueueStats {
-    /// Those of a queue, from those of its shards.
-    pub(crate) fn total(shards: &[Self]) -> Self {
-        let sum = |count: fn(&Self) -> u64| shards.iter().map(count).sum();
-        let mut shelves = BTreeMap::new();
-        for (shelf, count) in shards.iter().flat_map(|shard| &shard.shelves) {
-            *shelves.entry(shelf.clone()).or_default() += count;
-        }
-        Self {
-            name: shards[0].name.clone(),
-            ready: sum(|it| it.ready),
-            scheduled: sum(|it| it.scheduled),
-            waiting: sum(|it| it.waiting),
-            running: sum(|it| it.running),
-            dead: sum(|it| it.dead),
-            finished: sum(|it| it.finished),
-            succeeded: sum(|it| it.succeeded),
-            failed: sum(|it| it.failed),
-            dropped: sum(|it| it.dropped),
-            workers: shards.iter().map(|it| it.workers).max().unwrap_or(0),
-            paused: shards.iter().any(|it| it.paused),
-            oldest_ready: shards.iter().filter_map(|it| it.oldest_ready).max(),
-            shelves,
-        }
-    }
-
-    /// What the jobs that no worker has been able to run are waiting for, and how many wait for it.
-    pub fn waiting_for(&self) -> impl Iterator<Item = (String, u64)> {
-        worded(&self.shelves)
-    }
-}
-
-fn worded(shelves: &BTreeMap<String, u64>) -> impl Iterator<Item = (String, u64)> {
-    shelves.iter().map(|(shelf, count)| (Shelf::parse(shelf).to_string(), *count))
-}
-
-fn in_words<S: Serializer>(shelves: &BTreeMap<String, u64>, out: S) -> Result<S::Ok, S::Error> {
-    out.collect_map(worded(shelves))
-}
-
-fn from_pairs<'de, D: serde::Deserializer<'de>>(
-    input: D,
-) -> Result<BTreeMap<String, u64>, D::Error> {
-    Vec::deserialize(input).map(Vec::into_iter).map(Iterator::collect)
-}
-
-fn in_seconds<S: Serializer>(age: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
-    age.map(|age| age.as_millis() as f64 / 1000.0).serialize(out)
-}
-
-fn from_millis<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    Millis::deserialize(input).map(Duration::from_millis).map(Some)
 }

@@ -6,7 +6,8 @@ use crate::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, time::Duration};
 
-/// At most so many starts in any window of some length.
+/// At most so many starts in any window of some length. To serde it is a `count`, and a `window` in
+/// milliseconds.
 ///
 /// ```
 /// use {jobs::Rate, std::time::Duration};

@@ -8,9 +8,10 @@ use jobs_core::store::{Fault, StoreError, StoreResult};
 use redis::cluster::{ClusterClient, ClusterClientBuilder};
 use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
 use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ProtocolVersion, RedisConnectionInfo,
-    RedisResult, TlsCertificates, TlsMode,
+    Client, ConnectionAddr, ConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult,
 };
+#[cfg(feature = "tls")]
+use redis::{ClientTlsConfig, TlsCertificates, TlsMode};
 use std::sync::Arc;
 
 /// Gives the user name and the password that are good now.
@@ -20,6 +21,7 @@ pub type Credentials =
 pub(crate) struct Access {
     info: ConnectionInfo,
     sentinel: RedisConnectionInfo,
+    #[cfg(feature = "tls")]
     certificates: Option<TlsCertificates>,
 }
 
@@ -34,6 +36,20 @@ fn read(url: &Url, option: &str) -> StoreResult<Option<Vec<u8>>> {
         std::fs::read(path).map_err(refuse)
     };
     url.options.get(option).map(read).transpose()
+}
+
+#[cfg(feature = "tls")]
+fn certificates(url: &Url) -> StoreResult<TlsCertificates> {
+    // A provider that the program has installed stays.
+    #[allow(
+        deprecated,
+        reason = "the other provider takes minutes to build, and a program can install it"
+    )]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let identity = read(url, "cert")?.zip(read(url, "key")?);
+    let client_tls =
+        identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+    Ok(TlsCertificates { client_tls, root_cert: read(url, "cacert")? })
 }
 
 impl Access {
@@ -66,22 +82,11 @@ impl Access {
             .into_iter()
             .fold(sentinel, RedisConnectionInfo::set_password);
 
-        let identity = read(url, "cert")?.zip(read(url, "key")?);
-        let client_tls =
-            identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        let certificates = TlsCertificates { client_tls, root_cert: read(url, "cacert")? };
-        if url.is_tls() {
-            // A provider that the program has installed stays.
-            #[allow(
-                deprecated,
-                reason = "the other provider takes minutes to build, and a program can install it"
-            )]
-            rustls::crypto::ring::default_provider().install_default().ok();
-        }
         Ok(Self {
             info: url.info.clone().set_redis_settings(settings),
             sentinel,
-            certificates: url.is_tls().then_some(certificates),
+            #[cfg(feature = "tls")]
+            certificates: url.is_tls().then(|| certificates(url)).transpose()?,
         })
     }
 
@@ -98,10 +103,11 @@ impl Access {
     }
 
     fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {
-        match &self.certificates {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone()),
-            None => Client::open(info),
+        #[cfg(feature = "tls")]
+        if let Some(certificates) = &self.certificates {
+            return Client::build_with_tls(info, certificates.clone());
         }
+        Client::open(info)
     }
 
     pub(crate) fn sentinels(
@@ -126,6 +132,7 @@ impl Access {
             .password()
             .into_iter()
             .fold(builder, Builder::set_client_to_sentinel_password);
+        #[cfg(feature = "tls")]
         if let Some(certificates) = &self.certificates {
             builder = builder
                 .set_client_to_redis_tls_mode(TlsMode::Secure)
@@ -140,6 +147,9 @@ impl Access {
             hosts.iter().map(|host| self.info.clone().set_addr(host.clone())),
         );
         let builder = builder.use_protocol(ProtocolVersion::RESP3).tcp_settings(tcp());
-        self.certificates.clone().into_iter().fold(builder, ClusterClientBuilder::certs)
+        #[cfg(feature = "tls")]
+        let builder =
+            self.certificates.clone().into_iter().fold(builder, ClusterClientBuilder::certs);
+        builder
     }
 }

@@ -4,6 +4,7 @@ use crate::request::{self, Lua, table};
 use crate::store::{RedisStore, unexpected, unpack};
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use jobs_core::internal::StoredStats;
 use jobs_core::store::admin::{Acted, Action, Admin, Override, Setting, count_on};
 use jobs_core::store::{
     ACTED_JOBS, FlowPage, Graph, KeyInfo, LISTED_JOBS, Layout, LayoutStep, LeaseInfo, Listing,
@@ -43,7 +44,7 @@ impl Admin for RedisStore {
     }
 
     async fn stats(&self, partition: &Partition) -> StoreResult<QueueStats> {
-        let mut stats: QueueStats = self.run(&self.0.scripts.stats, partition, &table! {}).await?;
+        let StoredStats(mut stats) = self.run(&self.0.scripts.stats, partition, &table! {}).await?;
         stats.name = partition.queue().into();
         Ok(stats)
     }

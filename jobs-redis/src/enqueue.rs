@@ -3,7 +3,9 @@
 use crate::keys::Keys;
 use crate::request::{self, table};
 use crate::store::{RedisStore, decode, doubted, unpack};
-use jobs_core::store::{Admission, Batch, Due, NewJob, Origin, Partition, Receipt, StoreResult};
+use jobs_core::store::{
+    Admission, Due, NewJob, Origin, Partition, Receipt, StoreResult, Submission,
+};
 use redis::Cmd;
 use serde::Deserialize;
 
@@ -19,7 +21,7 @@ struct Enqueued {
     bounded: bool,
 }
 
-fn with_jobs(mut call: Cmd, batch: &Batch<'_>) -> Cmd {
+fn with_jobs(mut call: Cmd, batch: &Submission<'_>) -> Cmd {
     for job in &batch.jobs {
         call.arg(&job.id.0[..]).arg(&job.envelope);
     }
@@ -30,7 +32,7 @@ impl RedisStore {
     pub(crate) async fn admit(
         &self,
         partition: &Partition,
-        batch: &Batch<'_>,
+        batch: &Submission<'_>,
     ) -> StoreResult<Vec<Admission>> {
         let mut was_seen = false;
         if let Origin::Producer(receipt) = batch.origin
@@ -51,7 +53,7 @@ impl RedisStore {
     /// The script goes whole, since a transaction cannot be mended if Redis has forgotten it.
     pub(crate) async fn foreign_call(&self, partition: &Partition, job: &NewJob) -> Vec<Vec<u8>> {
         // Nobody reads the reply, which would say whether this is needed.
-        self.enlist(partition).await;
+        self.add_to_partitions(partition).await;
         let (script, jobs) = (&self.0.scripts.enqueue, [job]);
         let mut call =
             self.invocation(script, partition, None, &table! { special: request::special(&jobs) });
@@ -63,7 +65,7 @@ impl RedisStore {
         [script.source.clone().into_bytes()].into_iter().chain(args).collect()
     }
 
-    fn plain_call(&self, partition: &Partition, batch: &Batch<'_>, receipt: Receipt) -> Cmd {
+    fn plain_call(&self, partition: &Partition, batch: &Submission<'_>, receipt: Receipt) -> Cmd {
         let (jobs, priority) = (&batch.jobs, batch.jobs[0].id.priority());
         let are_alike = jobs.iter().all(|it| it.due == Due::In(0) && it.id.priority() == priority);
         let (places, special) = match are_alike {
@@ -86,7 +88,7 @@ impl RedisStore {
     async fn admit_any(
         &self,
         partition: &Partition,
-        batch: &Batch<'_>,
+        batch: &Submission<'_>,
     ) -> StoreResult<Vec<Admission>> {
         let script = &self.0.scripts.enqueue;
         let producer = match &batch.origin {

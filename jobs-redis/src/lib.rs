@@ -19,6 +19,7 @@ mod server;
 mod store;
 mod subscription;
 mod url;
+mod verbs;
 
 pub use access::Credentials;
 pub use store::{Durability, RedisOptions, RedisStore};

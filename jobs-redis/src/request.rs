@@ -4,9 +4,9 @@
 use jobs_core::Rate;
 use jobs_core::store::admin::{Action, Override};
 use jobs_core::store::{
-    Batch, Checkpoint, ClaimId, Demand, Due, Errand, Exchange, LayoutStep, Limits, Mark, NewJob,
-    Origin, Outcome, Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Success,
-    Sweep, Uid,
+    Checkpoint, ClaimId, Demand, Due, Errand, Exchange, LayoutStep, Limits, Mark, NewJob, Origin,
+    Outcome, Partition, Post, Renewal, Role, ScheduleChange, Settlement, Stage, Submission,
+    Success, Sweep, Uid,
 };
 use rmp::encode::{self, ByteBuf};
 use std::borrow::Cow;
@@ -118,7 +118,7 @@ pub(crate) fn special<'a>(jobs: &'a [&NewJob]) -> Lua<'a> {
     Lua::Table(special.map(|(job, index)| (index.into(), particulars(job))).collect())
 }
 
-pub(crate) fn enqueue<'a>(batch: &'a Batch<'_>) -> Lua<'a> {
+pub(crate) fn enqueue<'a>(batch: &'a Submission<'_>) -> Lua<'a> {
     let origin = match &batch.origin {
         Origin::Producer(receipt) => table! { number: receipt.number, shards: batch.shards },
         Origin::Schedule(ScheduleChange { name, expected, entry }) => {

@@ -1,24 +1,16 @@
-//! The verbs of producers and workers.
+//! The store, and how it runs a script.
 
 use crate::access::Credentials;
-use crate::cluster::ClusterListener;
 use crate::keys::Keys;
 use crate::link::{Body, Link, Message, PATIENCE};
-use crate::listener::RedisListener;
-use crate::request::{self, Lua, table};
+use crate::request::Lua;
 use crate::scripts::{Script, Scripts};
 use crate::server::Server;
-use crate::subscription::News;
 use crate::url::Url;
-use async_trait::async_trait;
 use jobs_core::internal::{RuntimeLocal, check_name};
-use jobs_core::store::{
-    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, Fault, Listener, NewJob, Partition,
-    Post, Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreError,
-    StoreResult, Subscription, Sweep, Swept, Uid,
-};
+use jobs_core::store::{Fault, NewJob, Partition, StoreError, StoreResult, Uid};
 use redis::{Cmd, ErrorKind, FromRedisValue, ServerErrorKind, Value};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 /// How long one wait for replicas or the log lasts. The log is synced once a second by default.
@@ -69,8 +61,8 @@ pub(crate) struct Inner {
     pub(crate) scripts: Scripts,
     /// The partitions that were last seen to have a maximum length.
     pub(crate) bounded: parking_lot::RwLock<HashSet<Partition>>,
-    address: String,
-    durability: Durability,
+    pub(crate) address: String,
+    pub(crate) durability: Durability,
     links: RuntimeLocal<Arc<Links>>,
 }
 
@@ -244,17 +236,21 @@ impl RedisStore {
         Err(StoreError::new(Fault::Unconfirmed, message))
     }
 
-    /// Adds a partition to the namespace's set, which lies outside the partition's own slot. If
-    /// this fails, the next reply says again that it is not listed.
-    pub(crate) async fn enlist(&self, partition: &Partition) {
-        let (set, meta) = (self.0.keys.partitions(), self.0.keys.meta(partition));
-        let add = async {
-            self.command::<()>(redis::cmd("SADD").arg(&set).arg(partition.to_string()), &set)
-                .await?;
-            self.command::<()>(redis::cmd("HSET").arg(&meta).arg("listed").arg(1), &meta).await
-        };
+    /// Adds a partition to the namespace's set, which lies outside the partition's own slot.
+    pub(crate) async fn add_to_partitions(&self, partition: &Partition) -> bool {
+        let (set, mut add) = (self.0.keys.partitions(), redis::cmd("SADD"));
+        let added = self.command::<()>(add.arg(&set).arg(partition.to_string()), &set);
         // The set's node may be silent, and must not hold up a partition that is on another.
-        tokio::time::timeout(PATIENCE / 8, add).await.ok();
+        matches!(tokio::time::timeout(PATIENCE / 8, added).await, Ok(Ok(())))
+    }
+
+    /// Lists a partition, and tells it so. If this fails, the next reply says again that it is not listed.
+    pub(crate) async fn enlist(&self, partition: &Partition) {
+        if self.add_to_partitions(partition).await {
+            let (meta, mut mark) = (self.0.keys.meta(partition), redis::cmd("HSET"));
+            let marked = self.command::<()>(mark.arg(&meta).arg("listed").arg(1), &meta);
+            tokio::time::timeout(PATIENCE / 8, marked).await.ok();
+        }
     }
 }
 
@@ -279,162 +275,4 @@ pub(crate) fn decode<T: FromRedisValue>(value: Value) -> StoreResult<T> {
 
 pub(crate) fn unpack<T: DeserializeOwned>(value: Value) -> StoreResult<T> {
     rmp_serde::from_slice(&decode::<Vec<u8>>(value)?).map_err(unexpected)
-}
-
-/// A reply in MessagePack, and a list of values that Lua did not have to copy into it.
-fn pair<T: DeserializeOwned>(reply: Value) -> StoreResult<(T, Vec<Value>)> {
-    match reply.into_sequence().map(<[Value; 2]>::try_from) {
-        Ok(Ok([packed, Value::Array(values)])) => Ok((unpack(packed)?, values)),
-        _ => Err(unexpected("it is not a pair")),
-    }
-}
-
-#[derive(Deserialize)]
-struct Staged {
-    staged: bool,
-    listed: bool,
-}
-
-#[derive(Deserialize)]
-struct PostReply {
-    arrived: u64,
-    sorted: u64,
-    last: u64,
-    listed: bool,
-}
-
-#[async_trait]
-impl Store for RedisStore {
-    fn address(&self) -> &str {
-        &self.0.address
-    }
-
-    fn has_nodes(&self) -> bool {
-        self.0.server.is_cluster()
-    }
-
-    async fn ping(&self, partition: &Partition) -> StoreResult<()> {
-        let meta = self.0.keys.meta(partition);
-        self.command(redis::cmd("EXISTS").arg(&meta), &meta).await
-    }
-
-    async fn enqueue(
-        &self,
-        partition: &Partition,
-        batch: &Batch<'_>,
-    ) -> StoreResult<Vec<Admission>> {
-        self.admit(partition, batch).await
-    }
-
-    async fn enqueue_command(&self, partition: &Partition, job: &NewJob) -> Option<Vec<Vec<u8>>> {
-        Some(self.foreign_call(partition, job).await)
-    }
-
-    async fn exchange(&self, partition: &Partition, request: &Exchange) -> StoreResult<Exchanged> {
-        let invocation = self.exchange_call(partition, request);
-        self.exchanged(partition, self.invoke(&self.0.scripts.exchange, &invocation).await?).await
-    }
-
-    async fn renew(&self, partition: &Partition, request: &Renewal) -> StoreResult<Pulse> {
-        self.run(&self.0.scripts.renew, partition, &request::renew(request)).await
-    }
-
-    async fn sweep(&self, partition: &Partition, request: &Sweep) -> StoreResult<Swept> {
-        self.run(&self.0.scripts.sweep, partition, &request::sweep(request)).await
-    }
-
-    async fn post(&self, partition: &Partition, request: &Post<'_>) -> StoreResult<Posted> {
-        let script = &self.0.scripts.post;
-        let invocation = self.invocation(script, partition, None, &request::post(request));
-        // Its sender is about to forget a letter, so that is as safe as an accepted job if it can be. But
-        // flows must not stop for a replica that is down.
-        if request.incoming.is_some() && self.0.durability != Durability::default() {
-            self.invoke_durably(script, invocation.clone()).await.ok();
-        }
-        let (reply, letters) = pair(self.invoke(script, &invocation).await?)?;
-        let PostReply { arrived, sorted, last, listed } = reply;
-        if !listed {
-            self.enlist(partition).await;
-        }
-        Ok(Posted {
-            letters: letters.into_iter().map(unpack).collect::<StoreResult<_>>()?,
-            last,
-            arrived,
-            sorted,
-        })
-    }
-
-    async fn stage(&self, home: &Partition, chunk: &Stage) -> StoreResult<bool> {
-        let script = &self.0.scripts.stage;
-        let invocation = self.invocation(script, home, Some(chunk.flow), &request::stage(chunk));
-        // A replica that has the last chunk has those before it.
-        let reply: Staged = unpack(match chunk.commit {
-            Some(_) => self.invoke_durably(script, invocation).await?,
-            None => self.invoke(script, &invocation).await?,
-        })?;
-        if !reply.listed {
-            self.enlist(home).await;
-        }
-        Ok(reply.staged)
-    }
-
-    async fn results(
-        &self,
-        home: &Partition,
-        flow: Uid,
-        nodes: &[u32],
-    ) -> StoreResult<Option<Vec<Option<Vec<u8>>>>> {
-        let (script, nodes) = (&self.0.scripts.flow, request::numbers(nodes.iter().copied()));
-        let invocation =
-            self.invocation(script, home, None, &table! { flow: &flow, results: nodes });
-        decode(self.invoke(script, &invocation).await?)
-    }
-
-    async fn checkpoint(
-        &self,
-        partition: &Partition,
-        request: &Checkpoint,
-    ) -> StoreResult<Checked> {
-        self.run(&self.0.scripts.checkpoint, partition, &request::checkpoint(request)).await
-    }
-
-    async fn signal(
-        &self,
-        partition: &Partition,
-        id: Uid,
-        name: &str,
-        value: &[u8],
-    ) -> StoreResult<Signalled> {
-        let (script, request) =
-            (&self.0.scripts.signal, table! { id: &id, name: name, value: value });
-        unpack(
-            self.invoke_durably(script, self.invocation(script, partition, None, &request)).await?,
-        )
-    }
-
-    async fn watch(
-        &self,
-        partition: &Partition,
-        channel: u8,
-        ids: &[Uid],
-    ) -> StoreResult<Vec<Sighting>> {
-        let ids: Vec<_> = ids.iter().flat_map(|id| id.0).collect();
-        self.run(&self.0.scripts.watch, partition, &table! { channel: vec![channel], ids: ids })
-            .await
-    }
-
-    async fn subscribe(&self, channel: u8) -> StoreResult<Box<dyn Subscription>> {
-        Ok(Box::new(News::open(&self.0.server, &self.0.keys.news(channel)).await?))
-    }
-
-    async fn schedules(&self, partition: &Partition, name: Option<&str>) -> StoreResult<Schedules> {
-        self.run(&self.0.scripts.schedules, partition, &table! { name: name }).await
-    }
-
-    fn listener(&self) -> Arc<dyn Listener> {
-        match self.0.server.is_cluster() {
-            true => Arc::new(ClusterListener::new(self.clone())),
-            false => Arc::new(RedisListener::new(self.clone())),
-        }
-    }
 }

@@ -43,6 +43,10 @@ impl Url {
     pub(crate) fn parse(text: &str) -> Result<Self, Error> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
+        if scheme.starts_with("rediss") && !cfg!(feature = "tls") {
+            let message = "this build has no TLS: turn on the `tls` feature of typed-jobs";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         let (topology, singles) = match scheme.split_once('+') {
             Some((scheme, kind @ ("sentinel" | "cluster"))) => {
                 split(scheme, kind == "sentinel", rest)?

@@ -1,14 +1,10 @@
 //! A user's project, outside this repository and with only typed-jobs as a dependency.
 
+use crate::{cargo, command, repository, run, target};
 use rig::{Process, Server, until};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{fs, process::Command};
 
 struct Project(tempfile::TempDir);
-
-fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
-}
 
 impl Project {
     fn new(manifest: &str) -> Self {
@@ -18,28 +14,39 @@ impl Project {
         project
     }
 
-    /// `TYPED_JOBS` stands for the path of this repository.
     fn write(&self, name: &str, text: &str) {
         let path = self.0.path().join(name);
-        let text = text.replace("TYPED_JOBS", &format!("path = {:?}", repository()));
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, text).unwrap();
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
+    /// It shares the dependencies that the workspace has built, and keeps its programs apart.
     fn command(&self, program: &str, words: &str) -> Command {
-        let mut command = Command::new(program);
-        command.args(words.split(' ')).current_dir(self.0.path()).env_remove("JOBS_NAMESPACE");
-        command.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside"));
-        command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        let mut command = command(program, words);
+        command.current_dir(self.0.path()).env_remove("JOBS_NAMESPACE");
+        command.env("CARGO_TARGET_DIR", target().join("tmp/outside"));
+        command.env("CARGO_BUILD_BUILD_DIR", target());
         command
     }
 }
 
-/// Returns standard output if the command succeeds, and standard error if not.
-fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+/// Makes and unpacks the packages, and returns the part of a manifest that takes them for a registry's.
+fn packages() -> String {
+    let names =
+        ["", "-core", "-macros", "-redis", "-syntax", "-web"].map(|it| format!("typed-jobs{it}"));
+    let folder = target().join("tmp/packages");
+    let mut package =
+        cargo(&format!("package --no-verify --allow-dirty -p {}", names.join(" -p ")));
+    run(package.arg("--target-dir").arg(&folder).current_dir(repository())).unwrap();
+    let patches = names.map(|name| {
+        let (folder, file) =
+            (folder.join("package"), format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+        fs::remove_dir_all(folder.join(&file)).ok();
+        run(command("tar", &format!("-xmf {file}.crate")).current_dir(&folder)).unwrap();
+        format!("{name}.path = {:?}\n", folder.join(file))
+    });
+    // Cargo warns of a patch that is not used, as the dashboard's is not.
+    format!("[patch.crates-io]\n{}", patches[..5].concat())
 }
 
 fn package(name: &str, more: &str) -> String {
@@ -52,16 +59,17 @@ fn assert_has(text: String, part: &str) {
 }
 
 #[tokio::test]
-async fn a_new_workspace_gets_from_init_to_a_running_job() {
+async fn a_new_workspace_gets_from_the_packages_to_a_running_job() {
     let server = Server::start();
-    let project =
-        Project::new("[workspace]\nmembers = [\"my-app\", \"contracts\"]\nresolver = \"3\"");
-    project.write("contracts/Cargo.toml", &package("contracts", "typed-jobs = { TYPED_JOBS }"));
+    let workspace = "[workspace]\nmembers = [\"my-app\", \"contracts\"]\nresolver = \"3\"\n\
+        [profile.dev]\ndebug = \"line-tables-only\"\npackage.\"*\".debug = false\n";
+    let project = Project::new(&(workspace.to_owned() + &packages()));
+    project.write("contracts/Cargo.toml", &package("contracts", "typed-jobs = \"0.1\""));
     project.write(
         "contracts/src/lib.rs",
         "#[jobs::job(queue = \"pdf\")] pub async fn export(pages: u8) -> String;",
     );
-    let dependencies = "typed-jobs = { TYPED_JOBS }\ncontracts = { path = \"../contracts\" }";
+    let dependencies = "typed-jobs = \"0.1\"\ncontracts = { path = \"../contracts\" }";
     project.write("my-app/Cargo.toml", &package("my-app", dependencies));
     project.write("my-app/src/main.rs", "fn main() {}");
     let jobs = |words| {
@@ -122,9 +130,12 @@ async fn a_new_workspace_gets_from_init_to_a_running_job() {
 
 #[test]
 fn a_release_build_with_lto_has_the_same_jobs() {
-    let dependencies = "typed-jobs = { TYPED_JOBS, default-features = false }\ntokio = \"1\"\n\
-        [profile.release]\nlto = true\nopt-level = 1\nstrip = true\n[workspace]";
-    let project = Project::new(&package("lean", dependencies));
+    let dependencies = format!(
+        "typed-jobs = {{ path = {:?}, default-features = false }}\ntokio = \"1\"\n\
+        [profile.release]\nlto = true\nopt-level = 1\nstrip = true\n[workspace]",
+        repository()
+    );
+    let project = Project::new(&package("lean", &dependencies));
     project.write(
         "src/lib.rs",
         "mod unnamed { #[jobs::job(every = \"50ms\")] fn hidden() { println!(\"ran\"); std::process::exit(0) } }",

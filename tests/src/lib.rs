@@ -3,6 +3,8 @@
 mod cluster;
 pub mod contracts;
 mod http;
+#[cfg(doctest)]
+mod manual;
 mod postgres;
 mod process;
 mod proxy;
@@ -21,14 +23,17 @@ use jobs::{Client, internal::ClientOptions};
 use jobs_redis::{RedisOptions, RedisStore};
 use std::time::{Duration, Instant, SystemTime};
 
-/// Polls until `check` gives a value. The limit only turns a hang into a failure.
+/// A wait's limit, which only turns a hang into a failure.
+pub const HANG: Duration = Duration::from_secs(90);
+
+/// Polls until `check` gives a value.
 pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(value) = check().await {
             return value;
         }
-        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        assert!(start.elapsed() < HANG, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }

@@ -128,11 +128,11 @@ impl Server {
     }
 }
 
-/// Blocks until a condition holds. The limit only turns a hang into a failure.
+/// Blocks until a condition holds.
 pub(crate) fn wait(what: &str, mut holds: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        assert!(start.elapsed() < crate::HANG, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

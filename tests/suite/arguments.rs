@@ -2,7 +2,7 @@
 
 use crate::app::*;
 use jobs::{Context, JobId, Priority, State, job};
-use jobs_core::store::{Batch, NewJob, Origin, Partition, Receipt, Uid};
+use jobs_core::store::{NewJob, Origin, Partition, Receipt, Submission, Uid};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
@@ -105,7 +105,7 @@ async fn garbage_ends_dead_with_its_bytes_and_the_cause(app: App) {
         let origin = Origin::Producer(Receipt { producer: Uid::fresh(), number: 1 });
         app.client
             .store()
-            .enqueue(&partition, &Batch { origin, shards: 1, jobs: vec![&new] })
+            .enqueue(&partition, &Submission { origin, shards: 1, jobs: vec![&new] })
             .await
             .unwrap();
         let info =

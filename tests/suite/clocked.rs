@@ -126,7 +126,10 @@ impl Clocked {
 
     pub async fn send(&self, origin: Origin, jobs: &[NewJob]) -> Vec<Admission> {
         self.store
-            .enqueue(&self.partition, &Batch { origin, shards: 1, jobs: jobs.iter().collect() })
+            .enqueue(
+                &self.partition,
+                &Submission { origin, shards: 1, jobs: jobs.iter().collect() },
+            )
             .await
             .unwrap()
     }

@@ -125,3 +125,24 @@ async fn keys_that_are_missing_or_mistyped_are_named_and_never_shown() {
         assert!(said.contains(complaint) && !said.contains("aBaB"), "{said}");
     }
 }
+
+#[job(encrypt, queue = "sealed-ticks", every = "20ms")]
+async fn murmur(log: &Log) {
+    log.say("sealed");
+}
+
+#[job(queue = "sealed-ticks", every = "20ms")]
+async fn chime(log: &Log) {
+    log.say("plain");
+}
+
+#[tokio::test]
+async fn a_worker_with_no_key_leaves_sealed_ticks_to_one_that_has() {
+    let app = App::redis().await;
+    let _keyless = start(app.bare_worker().queue("sealed-ticks"));
+    app.log.at_least(3).await;
+    assert_eq!(app.server().run::<u8>("HLEN jobs:{sealed-ticks.0}:schedules"), 1);
+    let keyed = jobs::Worker::new(with_keys(app.server(), &["a"]).await);
+    let _keyed = start(keyed.provide_arc(app.log.clone()).queue("sealed-ticks"));
+    until!(app.log.lines().contains(&"sealed".into()));
+}

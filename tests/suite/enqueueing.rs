@@ -249,6 +249,16 @@ async fn a_durable_enqueue_waits_for_a_replica() {
 }
 
 #[tokio::test]
+async fn a_durable_enqueue_does_not_wait_for_a_script_that_stored_nothing() {
+    let app = App::redis().await;
+    app.client.queue("default").unwrap().set_max_len(10).await.unwrap();
+    // It has yet to learn that this queue needs the full script, and no replica will ever confirm.
+    let client = Connect::new(app.server().url()).wait_for_replicas(1).connect().await.unwrap();
+    tokio::spawn(say("<0>".into()).on(&client).enqueue());
+    until!(app.stats().await.ready == 1);
+}
+
+#[tokio::test]
 async fn a_durable_enqueue_waits_for_the_log_or_is_refused_at_connect() {
     let server = Server::with(&["--appendonly", "yes"]);
     let has_waitaof =

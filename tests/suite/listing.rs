@@ -184,3 +184,13 @@ async fn jobs_are_acted_on_one_by_one_when_there_are_too_many_claims_to_search()
     assert_eq!((outcome.done, outcome.skipped["running by then"]), (10, 250));
     s.audit();
 }
+
+#[tokio::test]
+async fn an_action_on_jobs_with_large_results_takes_a_few_at_a_time() {
+    let s = Clocked::redis().await;
+    let (all, run) = (s.plain(12).await, s.join().await);
+    let success = Success { keep: LEASE, result: Some(vec![7; 600_000]), ..Success::default() };
+    s.end(&s.claim(run, 12).await, Outcome::Succeeded(success)).await;
+    let acted = s.store.act_all(&s.partition, &all, Action::Delete, &[State::Succeeded]).await;
+    assert_eq!((acted.unwrap().len(), s.stats().await.finished), (4, 8));
+}

@@ -71,6 +71,7 @@ mod schedules;
 mod shards;
 mod shutdown;
 mod steps;
+mod stored;
 mod topologies;
 mod transactions;
 mod why;

@@ -192,7 +192,7 @@ async fn an_evicting_policy_is_warned_of_and_a_missing_body_is_reported() {
 async fn many_deaths_stay_within_retention_and_are_counted() {
     let site = Site::new().await;
     let queue = site.client.queue("default").unwrap();
-    queue.keep_dead(100, std::time::Duration::MAX).await.unwrap();
+    queue.set_keep_dead(100, std::time::Duration::MAX).await.unwrap();
     assert_eq!(queue.settings().await.unwrap().keep_dead().0, 100);
     site.open("fails", "fail");
     let calls =

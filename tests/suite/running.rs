@@ -358,15 +358,15 @@ async fn mail(mailer: &dyn Mailer, user: String, log: &Log) {
 #[tokio::test]
 async fn a_default_worker_serves_every_named_queue_and_needs_all_that_is_borrowed() {
     let app = App::memory().await;
-    let error = app.bare_worker().run().await.unwrap_err();
+    let worker = || app.bare_worker().provide(crate::stored::Era::Now);
+    let error = worker().run().await.unwrap_err();
     assert_has(&error, "job `mail` borrows a `dyn suite::running::Mailer`");
     assert_has(&error, ".provide_arc::<dyn suite::running::Mailer>(…)");
     let error = Worker::new(app.client.clone()).provide(app.log.clone()).run().await.unwrap_err();
     assert_has(&error, "Mailer");
     assert_has(&error, "Log`, and the worker has none: it was provided inside an `Arc`");
 
-    let _worker =
-        start(app.bare_worker().provide_arc::<dyn Mailer>(Arc::new("example.org".to_string())));
+    let _worker = start(worker().provide_arc::<dyn Mailer>(Arc::new("example.org".to_string())));
     mail("ada".into()).enqueue().await.unwrap();
     fill("vip", 1).await;
     until!(

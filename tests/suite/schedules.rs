@@ -4,6 +4,7 @@ use crate::app::*;
 use crate::site::{NEXT, Site, WORKER};
 use jobs::internal::{ClientOptions, MemoryStore};
 use jobs::{Client, Context, Missed, Overlap, Schedule, job};
+use jobs_core::ops::Ops;
 use rig::until;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::{Instant, sleep};
@@ -229,4 +230,23 @@ async fn a_rolling_deploy_changes_and_removes_schedules_without_flapping() {
     let mut all = [ticks(&old, "changed"), ticks(&new, "changed")].concat();
     all.sort_unstable();
     assert!(all.is_sorted_by(|a, b| a < b), "a tick that both builds have is one job: {all:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn operators_see_the_next_tick_of_a_declared_schedule() {
+    let app = paused();
+    let _worker = serve(&app, "nightly");
+    sleep(MINUTE).await;
+    let rows = Ops::new(app.client.clone()).schedules(Some("nightly"), 10).await.unwrap();
+    assert_eq!(rows[0].next_at.unwrap().to_string(), "2027-03-27T01:30:00.000Z");
+}
+
+#[tokio::test]
+async fn check_names_a_schedule_that_cannot_be_read() {
+    let app = App::redis().await;
+    say("x".into()).schedule("odd", Schedule::every(HOUR)).await.unwrap();
+    app.server().run::<()>("HSET jobs:{default.0}:schedules say\nodd garbage");
+    let checked = Ops::new(app.client.clone()).check(&[], &[], |_| ()).await.unwrap();
+    assert_eq!((checked.stranded, &*checked.problems[0].example), (1, "schedule `odd`"));
+    assert_has(&checked.problems[0].problem, "cannot read its schedule");
 }

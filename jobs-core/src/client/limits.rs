@@ -2,7 +2,7 @@
 
 use super::routes::being_resharded;
 use crate::identity::Identity;
-use crate::store::{admin::Override, rank_of};
+use crate::store::{Partition, admin::Override, rank_of};
 use crate::{Client, Error, ErrorKind, Job, Rate, Result};
 use serde::Serialize;
 
@@ -54,7 +54,7 @@ impl Client {
             return Err(invalid("it has no `key`, so give `()` for one"));
         }
         let name = identity.key_name(J::SPEC).map_err(|cause| invalid(&cause))?;
-        let queue = self.partition(J::SPEC.queue)?;
+        let queue = Partition::of(J::SPEC.queue)?;
         let layout = self.layout(&queue).await?;
         let shard = queue.with_shard(layout.numbers[rank_of(name.as_bytes(), layout.shards)]);
         match self.store().limit(&shard, &name, change).await? {

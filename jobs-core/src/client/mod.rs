@@ -93,7 +93,7 @@ impl Client {
 
     /// The queue with this name, which need not have been used yet.
     pub fn queue(&self, name: &str) -> Result<Queue> {
-        Ok(Queue { client: self.clone(), partition: self.partition(name)? })
+        Ok(Queue { client: self.clone(), partition: Partition::of(name)? })
     }
 
     /// Counts the jobs of every queue that has been used, in order of name.
@@ -107,10 +107,6 @@ impl Client {
     #[doc(hidden)]
     pub fn store(&self) -> &Arc<dyn Backend> {
         &self.0.store
-    }
-
-    pub(crate) fn partition(&self, queue: &str) -> Result<Partition> {
-        Partition::of(queue)
     }
 
     pub(crate) fn enqueue_timeout(&self) -> Duration {

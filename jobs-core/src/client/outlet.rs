@@ -4,8 +4,8 @@
 
 use crate::backoff::reconnect_pause;
 use crate::store::{
-    Admission, BATCH_BYTES, BATCH_JOBS, Backend, Batch, Fault, NewJob, Origin, Partition, Receipt,
-    StoreError, Uid,
+    Admission, BATCH_BYTES, BATCH_JOBS, Backend, Fault, NewJob, Origin, Partition, Receipt,
+    StoreError, Submission, Uid,
 };
 use parking_lot::Mutex;
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -202,8 +202,11 @@ impl Outlet {
         receipt: Receipt,
     ) -> (Result<Vec<Admission>, StoreError>, bool) {
         let jobs = waiters.iter().flat_map(|waiter| &waiter.parcel.jobs).collect();
-        let batch =
-            Batch { origin: Origin::Producer(receipt), shards: waiters[0].parcel.shards, jobs };
+        let batch = Submission {
+            origin: Origin::Producer(receipt),
+            shards: waiters[0].parcel.shards,
+            jobs,
+        };
         let (mut in_doubt, mut failures) = (false, 0);
         loop {
             let answer = self.store.enqueue(&self.partition, &batch).await;

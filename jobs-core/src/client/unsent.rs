@@ -8,7 +8,9 @@ use crate::backoff::reconnect_pause;
 use crate::call::Addressed;
 use crate::error::Unfinished;
 use crate::job::Spec;
-use crate::store::{Admission, BATCH_JOBS, Batch, Fault, NewJob, Origin, Partition, StoreError};
+use crate::store::{
+    Admission, BATCH_JOBS, Fault, NewJob, Origin, Partition, StoreError, Submission,
+};
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored};
 use futures_util::future::join_all;
 use std::time::Duration;
@@ -304,7 +306,7 @@ impl Shipment {
             let message = "it was first sent over 10 minutes ago, and the store no longer knows";
             return Err(StoreError::new(Fault::Refused, message));
         }
-        let question = Batch {
+        let question = Submission {
             origin: Origin::Producer(doubt.receipt),
             shards: self.shards,
             jobs: Vec::new(),

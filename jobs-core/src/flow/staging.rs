@@ -9,8 +9,8 @@ use crate::client::RESEND_WITHIN;
 use crate::error::Unfinished;
 use crate::job::KEEP_RESULT;
 use crate::store::{
-    ALL_MEMBERS, BATCH_BYTES, Fault, Role, SORT_STEPS, STAGE_EDGES, Stage, StagedNode, StoreResult,
-    Terms, millis,
+    ALL_MEMBERS, BATCH_BYTES, Fault, Partition, Role, SORT_STEPS, STAGE_EDGES, Stage, StagedNode,
+    StoreResult, Terms, millis,
 };
 use crate::{Client, Error, ErrorKind, Handle, JobId, Result, Stored, relay};
 use std::collections::{BTreeMap, VecDeque};
@@ -47,7 +47,7 @@ pub(crate) async fn learn_layouts(client: &Client, drafts: Vec<&Draft>) -> Resul
         .into_iter()
         .for_each(|draft| *queues.entry(draft.queue()).or_default() |= draft.spec.limits.is_some());
     for (queue, is_bound) in queues {
-        let queue = client.partition(queue)?;
+        let queue = Partition::of(queue)?;
         if is_bound {
             persist(client, &mut false, || client.layout(&queue)).await?;
         } else if client.is_layout_due(&queue) {
@@ -140,7 +140,7 @@ impl UnsentFlow {
         }
         let first = parts.iter().find_map(|(_, part)| part.draft.as_ref().ok());
         let (queue, turn) =
-            (client.partition(first.map_or("default", Draft::queue))?, fastrand::usize(..1 << 30));
+            (Partition::of(first.map_or("default", Draft::queue))?, fastrand::usize(..1 << 30));
         let id = FlowId::new(client.shard_for(&queue, None, turn).0, id);
         let terms = Terms {
             batch: is_batch,

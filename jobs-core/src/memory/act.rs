@@ -1,7 +1,7 @@
 //! What operators read and change.
 
 use super::mail::Verdict;
-use super::state::{Place, Shard};
+use super::shard::{Place, Shard};
 use crate::store::admin::{Acted, Action, Setting};
 use crate::store::{ACTED_JOBS, Due, Millis, Reason, TOMBSTONES_TRIMMED, Uid};
 use crate::{JobInfo, QueueSettings, QueueStats, State};

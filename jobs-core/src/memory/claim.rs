@@ -1,7 +1,7 @@
 //! The exchange: settles, makes due jobs ready, and claims.
 
 use super::mail::{Message, ToFlow};
-use super::state::{Place, Shard, Timer};
+use super::shard::{Place, Shard, Timer};
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, CANCELS_SHOWN, Claimed, Demand, Exchange, Exchanged, Outlook,
     SHELVES_SHOWN, Span, Uid,

@@ -1,13 +1,13 @@
 //! Admits a batch of jobs, each with its rules.
 
-use super::state::{Job, Place, Shard, Timer};
+use super::shard::{Job, Place, Shard, Timer};
 use crate::store::{
-    Admission, Batch, NewJob, Origin, RECEIPT_HORIZON, Receipt, SCHEDULES_PAGE, ScheduleChange,
-    Schedules, Uid, millis,
+    Admission, NewJob, Origin, RECEIPT_HORIZON, Receipt, SCHEDULES_PAGE, ScheduleChange, Schedules,
+    Submission, Uid, millis,
 };
 
 impl Shard {
-    pub(super) fn enqueue(&mut self, batch: &Batch<'_>) -> Vec<Admission> {
+    pub(super) fn enqueue(&mut self, batch: &Submission<'_>) -> Vec<Admission> {
         let answer = match &batch.origin {
             Origin::Producer(receipt) => self.admit_produced(*receipt, batch),
             Origin::Schedule(change) if self.change_schedule(change) => {
@@ -24,7 +24,7 @@ impl Shard {
     fn admit_produced(
         &mut self,
         receipt: Receipt,
-        Batch { jobs, shards, .. }: &Batch<'_>,
+        Submission { jobs, shards, .. }: &Submission<'_>,
     ) -> Vec<Admission> {
         match self.receipts.get(&receipt.producer) {
             Some((number, answer, _)) if *number == receipt.number => return answer.clone(),

@@ -1,7 +1,7 @@
 //! A flow's home: it holds the graph, hears how each node ends, and gives the others their verdicts.
 
 use super::mail::{Cause, Message, Seat, ToFlow, ToJob, Verdict};
-use super::state::{Shard, Timer};
+use super::shard::{Shard, Timer};
 use crate::store::{ALL_MEMBERS, NewJob, Partition, Reason, Role, Terms, Uid};
 use crate::{FlowStatus, State};
 

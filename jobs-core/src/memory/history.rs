@@ -1,6 +1,6 @@
 //! What a partition has done lately.
 
-use super::state::Shard;
+use super::shard::Shard;
 use crate::store::{Span, TIERS, Uid};
 
 impl Shard {

@@ -1,7 +1,7 @@
 //! A job's journal: its saved steps, and the signals that it has been sent.
 
 use super::mail::{Message, ToFlow};
-use super::state::{Place, Shard};
+use super::shard::{Place, Shard};
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, Checked, Checkpoint, Errand, JOURNAL_ENTRIES, LOG_BYTES,
     SHORT_JOURNAL, Signalled, Uid,

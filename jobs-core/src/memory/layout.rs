@@ -1,7 +1,7 @@
 //! Which shard of its queue a job belongs in, and how that changes.
 
 use super::mail::{Message, ToJob};
-use super::state::{Job, Place, Shard};
+use super::shard::{Job, Place, Shard};
 use crate::store::{Busy, Layout, LayoutStep, NewJob, rank_of};
 
 impl Job {

@@ -1,6 +1,6 @@
 //! Pages for operators. Unlike in Redis, one can cost as much as all that come before it.
 
-use super::state::Shard;
+use super::shard::Shard;
 use crate::store::{
     BATCH_BYTES, CLAIMS_COUNTED, GRAPH_EDGES, Graph, GraphNode, KeyInfo, LISTED_BYTES, LISTED_JOBS,
     LeaseInfo, Listing, Mark, Millis, Paged, Role, SCHEDULES_PAGE, Tally, Uid,

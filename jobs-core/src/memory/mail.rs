@@ -1,6 +1,6 @@
 //! Messages between partitions, and the sorting of a partition's own.
 
-use super::state::Shard;
+use super::shard::Shard;
 use crate::State;
 use crate::store::{
     BATCH_BYTES, Fault, Letter, NewJob, Partition, Post, Posted, Reason, SORT_STEPS, STEP_BYTES,

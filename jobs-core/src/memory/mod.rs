@@ -16,20 +16,21 @@ mod list;
 mod mail;
 mod nodes;
 mod settle;
+mod shard;
 mod stage;
 mod state;
 mod sweep;
 mod watch;
 
 use crate::store::{
-    Admission, Batch, Checked, Checkpoint, Exchange, Exchanged, Listener, Millis, Partition, Post,
-    Posted, Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult,
+    Admission, Checked, Checkpoint, Exchange, Exchanged, Listener, Millis, Partition, Post, Posted,
+    Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult, Submission,
     Subscription, Sweep, Swept, Uid,
 };
 use crate::{JobId, JobInfo};
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use state::Shard;
+use shard::Shard;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Instant, SystemTime};
 use std::{collections::BTreeMap, sync::Arc};
@@ -151,7 +152,7 @@ impl Store for MemoryStore {
     async fn enqueue(
         &self,
         partition: &Partition,
-        batch: &Batch<'_>,
+        batch: &Submission<'_>,
     ) -> StoreResult<Vec<Admission>> {
         self.with(partition, |shard| shard.enqueue(batch))
     }

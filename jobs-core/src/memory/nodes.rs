@@ -1,7 +1,7 @@
 //! Messages about one job: a follow-up, or a flow's word to one of its nodes.
 
 use super::mail::{Cause, Message, Seat, ToFlow, ToJob, Verdict};
-use super::state::{Job, Place, Shard};
+use super::shard::{Job, Place, Shard};
 use crate::State;
 use crate::store::{NewJob, Partition, RESHARDED, Reason, Uid};
 

@@ -1,7 +1,7 @@
 //! Applies a worker's outcomes, to the jobs that their claim still holds.
 
 use super::mail::{Message, ToJob};
-use super::state::Shard;
+use super::shard::Shard;
 use crate::State;
 use crate::store::{Millis, Outcome, Settlement, Success, Uid};
 use std::collections::HashSet;

@@ -2,7 +2,7 @@
 
 use super::flows::{Flow, Node};
 use super::mail::{Message, ToFlow, Verdict};
-use super::state::{Shard, Timer};
+use super::shard::{Shard, Timer};
 use crate::State;
 use crate::store::admin::Acted;
 use crate::store::{

@@ -1,6 +1,6 @@
 //! Leases: renewing them, and taking back the jobs of those that end.
 
-use super::state::Shard;
+use super::shard::Shard;
 use crate::State;
 use crate::store::{
     BATCH_JOBS, CRASHED, ClaimId, FATAL_CRASHES, LANES, Pulse, Renewal, SUSPECT_CRASHES, SUSPECTS,

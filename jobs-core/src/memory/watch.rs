@@ -1,6 +1,6 @@
 //! How jobs and flows stand, for clients that wait.
 
-use super::state::{Place, Shard};
+use super::shard::{Place, Shard};
 use crate::State;
 use crate::store::{
     BATCH_BYTES, ENVELOPE_HEAD, Fault, Sighting, StoreError, StoreResult, Subscription, Uid,

@@ -6,8 +6,8 @@
 use super::{LOCKS, failed};
 use crate::client::RESEND_WITHIN;
 use crate::store::{
-    Admission, BATCH_BYTES, BATCH_JOBS, Batch, Due, Millis, NewJob, Origin, Partition, Receipt,
-    Uid, millis,
+    Admission, BATCH_BYTES, BATCH_JOBS, Due, Millis, NewJob, Origin, Partition, Receipt,
+    Submission, Uid, millis,
 };
 use crate::text::Printable;
 use crate::{Client, Error, ErrorKind, Result};
@@ -211,7 +211,7 @@ impl Relay {
             (self.client.store(), self.client.shard_for(&to.with_shard(0), None, 0).1);
         // The store may have forgotten an old receipt, so it is only asked for it.
         let sent = if is_old { Vec::new() } else { jobs.clone() };
-        let batch = Batch { origin: Origin::Producer(receipt), shards, jobs: sent };
+        let batch = Submission { origin: Origin::Producer(receipt), shards, jobs: sent };
         let mut admissions = store.enqueue(to, &batch).await?;
         for job in jobs.iter().skip(admissions.len()) {
             let is_there = store.get(to, job.id).await?.is_some();

@@ -2,7 +2,7 @@
 
 use super::{Entry, Schedule, Template};
 use crate::call::Addressed;
-use crate::store::{Batch, Origin, Partition, ScheduleChange};
+use crate::store::{Origin, Partition, ScheduleChange, Submission};
 use crate::text::Printable;
 use crate::{Call, Client, Error, ErrorKind, Job, Result};
 
@@ -65,7 +65,7 @@ impl Client {
     /// its earlier ticks still run.
     pub async fn unschedule<J: Job>(&self, name: impl AsRef<str>) -> Result<bool> {
         let name = Entry::name(J::NAME, Some(name.as_ref()));
-        replace(self, &self.partition(J::SPEC.queue)?, &name, |_, _| None).await
+        replace(self, &Partition::of(J::SPEC.queue)?, &name, |_, _| None).await
     }
 }
 
@@ -87,7 +87,10 @@ async fn replace(
             return Ok(existed);
         }
         let origin = Origin::Schedule(ScheduleChange { name: name.into(), expected, entry });
-        client.store().enqueue(partition, &Batch { origin, shards: 1, jobs: Vec::new() }).await?;
+        client
+            .store()
+            .enqueue(partition, &Submission { origin, shards: 1, jobs: Vec::new() })
+            .await?;
     }
     Err(Error::new(ErrorKind::Unavailable, "something else keeps changing the schedule"))
 }

@@ -10,7 +10,7 @@ pub const RECEIPT_HORIZON: Duration = Duration::from_mins(15);
 
 /// Jobs for one partition.
 #[derive(Debug)]
-pub struct Batch<'a> {
+pub struct Submission<'a> {
     /// What tells this batch from a copy of it.
     pub origin: Origin,
     /// How many shards a producer believes the queue to have. If it is wrong, no job is admitted.

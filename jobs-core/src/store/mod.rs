@@ -84,7 +84,7 @@ pub trait Store: Send + Sync + 'static {
     async fn enqueue(
         &self,
         partition: &Partition,
-        batch: &Batch<'_>,
+        batch: &Submission<'_>,
     ) -> StoreResult<Vec<Admission>>;
 
     /// The arguments of an `EVAL` that admits this job, if the store is Redis.

@@ -1,8 +1,9 @@
 //! Trades outcomes for jobs. One task, which never waits on anything but its own events.
 
-use super::floor::{Claim, Floor, runner};
+use super::floor::{Claim, Floor};
 use super::lease::Tenure;
 use super::pace::{PATIENCE, Pace};
+use super::runner::runner;
 use super::share::Shares;
 use super::source::{Flight, Source};
 use super::vigil::Vigil;

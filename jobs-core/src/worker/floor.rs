@@ -1,7 +1,6 @@
 //! The jobs that a worker holds: claimed, running, and finished but not yet settled.
 
-use super::Shared;
-use super::attempt::{self, Outcomes};
+use super::attempt::Outcomes;
 use super::gather::Gathering;
 use super::lease::Tenure;
 use crate::Context;
@@ -49,6 +48,9 @@ impl Task {
         std::iter::once(self).chain(&self.companions)
     }
 }
+
+/// An attempt's slot, its job, how that went and how long it took.
+pub(super) type Ended = (usize, Task, Outcomes, Duration);
 
 struct Unsettled {
     claim: Arc<Claim>,
@@ -166,25 +168,56 @@ impl Floor {
         more
     }
 
-    pub(super) fn record(&mut self, claim: Arc<Claim>, id: Uid, outcome: Option<Outcome>) {
-        self.unsettled[claim.post].push_back(Unsettled { claim, id, seat: 0, outcome });
+    /// A runner's next job and its slot, and whether the dispatcher should now be told of outcomes. With
+    /// no job, the runner ends.
+    pub(super) fn next(
+        &mut self,
+        ended: Option<Ended>,
+        concurrency: usize,
+    ) -> (Option<(usize, Task)>, bool) {
+        let mut first_outcome = false;
+        if let Some((slot, task, outcome, took)) = ended {
+            first_outcome = !self.has_unsettled(task.claim.post);
+            self.running.remove(slot);
+            self.release(task, outcome);
+            self.totals = (self.totals.0 + 1, self.totals.1 + took);
+        }
+        let has_slot = self.free(concurrency) > 0;
+        let next = self.backlog.pop_front_if(|_| has_slot);
+        let next = next
+            .map(|task| (self.running.insert((task.context.clone(), task.claim.clone())), task));
+        // While jobs that have slots are starting, their outcomes may as well go together. After the
+        // first outcome the dispatcher has been told, and is back when a lane is free.
+        let tell = match self.backlog.is_empty() || !has_slot {
+            true => self.unsettled.iter().any(|outcomes| !outcomes.is_empty()),
+            false => first_outcome && self.load() >= concurrency,
+        };
+        self.runners -= usize::from(next.is_none());
+        (next, tell)
     }
 
-    fn release(&mut self, task: Task, (outcome, others): Outcomes) {
+    pub(super) fn record(
+        &mut self,
+        claim: Arc<Claim>,
+        id: Uid,
+        seat: usize,
+        outcome: Option<Outcome>,
+    ) {
+        self.unsettled[claim.post].push_back(Unsettled { claim, id, seat, outcome });
+    }
+
+    fn finish(&mut self, job: Task, outcome: Option<Outcome>) {
+        self.record(job.claim, job.context.id().uid, job.seat, outcome);
+    }
+
+    fn release(&mut self, mut task: Task, (outcome, others): Outcomes) {
         self.per_handler[task.handler] -= 1;
         if task.suspect {
             self.suspects.retain(|claim| !Arc::ptr_eq(claim, &task.claim));
         }
-        let (id, seat) = (task.context.id().uid, task.seat);
-        self.unsettled[task.claim.post].push_back(Unsettled {
-            claim: task.claim,
-            id,
-            seat,
-            outcome,
-        });
-        for (task, outcome) in task.companions.into_iter().zip(others) {
-            self.record(task.claim, task.context.id().uid, outcome);
-        }
+        let companions = std::mem::take(&mut task.companions);
+        self.finish(task, outcome);
+        companions.into_iter().zip(others).for_each(|(job, outcome)| self.finish(job, outcome));
     }
 
     /// Hands back the chosen jobs of a task that has not started, and returns what is left.
@@ -203,7 +236,7 @@ impl Floor {
                 None
             }
             (true, false) => {
-                self.record(task.claim, task.context.id().uid, Some(Outcome::HandBack));
+                self.record(task.claim, task.context.id().uid, task.seat, Some(Outcome::HandBack));
                 let first = task.companions.remove(0);
                 Some(Task {
                     since: task.since,
@@ -213,8 +246,7 @@ impl Floor {
                 })
             }
         };
-        gone.into_iter()
-            .for_each(|job| self.record(job.claim, job.context.id().uid, Some(Outcome::HandBack)));
+        gone.into_iter().for_each(|job| self.finish(job, Some(Outcome::HandBack)));
         left
     }
 
@@ -313,69 +345,4 @@ impl Floor {
         settlements.sort_by_key(|settlement| settlement.claim);
         settlements
     }
-}
-
-/// Runs jobs from the backlog until there are none. A task for each job would cost more than a
-/// small job does.
-pub(super) async fn runner(shared: Arc<Shared>) {
-    let mut ended = None;
-    while let Some((slot, task)) = next(&shared, ended.take()) {
-        let started = Instant::now();
-        let outcome = attempt::run(&shared, &task, started).await;
-        let took = started.elapsed();
-        meter(&shared, &task, &outcome, started, took);
-        ended = Some((slot, task, outcome, took));
-        tokio::task::consume_budget().await;
-    }
-}
-
-fn meter(
-    shared: &Shared,
-    task: &Task,
-    (first, others): &Outcomes,
-    started: Instant,
-    took: Duration,
-) {
-    let post = &shared.posts[task.claim.post];
-    let meter = &shared.meters[post.queue * shared.registry.handlers.len() + task.handler];
-    for (Task { claim, due, context, .. }, outcome) in
-        task.jobs().zip(std::iter::once(first).chain(others))
-    {
-        let waited = || {
-            Duration::from_millis(claim.store_time.saturating_sub(*due))
-                + (started - claim.received)
-        };
-        meter.record((post.partition.queue(), context.name()), outcome.as_ref(), || {
-            (waited(), took)
-        });
-    }
-}
-
-type Ended = (usize, Task, Outcomes, Duration);
-
-fn next(shared: &Shared, ended: Option<Ended>) -> Option<(usize, Task)> {
-    let mut floor = shared.floor.lock();
-    let mut first_outcome = false;
-    if let Some((slot, task, outcome, took)) = ended {
-        first_outcome = !floor.has_unsettled(task.claim.post);
-        floor.running.remove(slot);
-        floor.release(task, outcome);
-        floor.totals = (floor.totals.0 + 1, floor.totals.1 + took);
-    }
-    let has_slot = floor.free(shared.concurrency) > 0;
-    let next = floor.backlog.pop_front_if(|_| has_slot);
-    let next =
-        next.map(|task| (floor.running.insert((task.context.clone(), task.claim.clone())), task));
-    // While jobs that have slots are starting, their outcomes may as well go together. After the
-    // first outcome the dispatcher has been told, and is back when a lane is free.
-    let tell = match floor.backlog.is_empty() || !has_slot {
-        true => floor.unsettled.iter().any(|outcomes| !outcomes.is_empty()),
-        false => first_outcome && floor.load() >= shared.concurrency,
-    };
-    floor.runners -= usize::from(next.is_none());
-    drop(floor);
-    if tell {
-        shared.news.notify_one();
-    }
-    next
 }

@@ -19,6 +19,7 @@ mod lease;
 mod pace;
 mod posts;
 mod report;
+mod runner;
 mod share;
 mod shutdown;
 mod source;
@@ -40,6 +41,7 @@ use crate::context::Workplace;
 use crate::handler::Provided;
 use crate::meters::Meter;
 use crate::registry::Registry;
+use crate::store::Partition;
 use crate::testing::Crashes;
 use crate::{Client, Error, ErrorKind, Result};
 use dispatch::Dispatcher;
@@ -245,7 +247,7 @@ impl Worker {
             })?;
         }
         let runnable = self.check_lent(&registry)?;
-        let posts = self.queues.iter().map(|(queue, _)| self.client.partition(queue));
+        let posts = self.queues.iter().map(|(queue, _)| Partition::of(queue));
         let posts = Posts::new(posts.collect::<Result<_>>()?);
         let weighted = self.queues.iter().any(|(_, weight)| weight.is_some());
         let weights = weighted.then(|| self.queues.iter().map(|(_, w)| w.unwrap_or(1)).collect());

@@ -4,7 +4,9 @@ use super::Shared;
 use crate::codec::Arguments;
 use crate::registry::Handler;
 use crate::schedule::{Entry, NEVER, Template, Timing, Vigil};
-use crate::store::{Batch, Millis, NewJob, Origin, Partition, ScheduleChange, Schedules, millis};
+use crate::store::{
+    Millis, NewJob, Origin, Partition, ScheduleChange, Schedules, Submission, millis,
+};
 use crate::text::Printable;
 use crate::{Error, ErrorKind, Result, Schedule};
 use futures_util::future::{join, join_all};
@@ -181,7 +183,7 @@ impl<'a> Ticker<'a> {
 
     async fn swap(&self, change: ScheduleChange, jobs: &[NewJob]) {
         let batch =
-            Batch { shards: 1, origin: Origin::Schedule(change), jobs: jobs.iter().collect() };
+            Submission { shards: 1, origin: Origin::Schedule(change), jobs: jobs.iter().collect() };
         self.shared
             .report
             .persist(|| self.shared.client.store().enqueue(self.partition, &batch))

@@ -44,7 +44,7 @@ pub(super) fn admit(
             Some(spec)
         }
         Err(outcome) => {
-            floor.record(claim.clone(), job.id, Some(outcome));
+            floor.record(claim.clone(), job.id, seat, Some(outcome));
             None
         }
     }

@@ -74,7 +74,8 @@ impl Dispatcher {
             None => {
                 let posts: Vec<_> = idle().collect();
                 drop(flights);
-                let news = self.park(now).unwrap_or_else(|| self.read(&posts));
+                let parked = if self.is_about_to_park() { self.park(now) } else { None };
+                let news = parked.unwrap_or_else(|| self.read(&posts));
                 self.vigil.watch = Some(Watch { posts, news, interrupted: false });
             }
         }
@@ -91,6 +92,7 @@ impl Dispatcher {
     pub(super) fn is_about_to_park(&self) -> bool {
         let is_idle = |source: &Source| !source.is_busy() && source.shelves.is_empty();
         self.vigil.parks
+            && !self.vigil.is_wary
             && self.vigil.watch.is_none()
             && matches!(&self.sources[..], [source] if is_idle(source))
     }
@@ -98,12 +100,12 @@ impl Dispatcher {
     /// Keeps half of the free slots, so that the other lane can claim what falls due meanwhile.
     fn park(&mut self, now: Instant) -> Option<BoxFuture<'static, News>> {
         let (shared, listener) = (self.shared.clone(), self.vigil.listener.clone());
-        let [source] = &mut self.sources[..] else { return None };
+        let source = &mut self.sources[0];
         let taken =
             shared.floor.lock().load() + shared.announcing.load(Relaxed) + source.asked(now);
         let count = shared.concurrency.saturating_sub(taken).div_ceil(2).min(BATCH_JOBS);
         let (lane, tenure) = source.free_lane().zip(shared.posts[0].tenure())?;
-        if count == 0 || !self.vigil.parks || self.vigil.is_wary || !source.shelves.is_empty() {
+        if count == 0 {
             return None;
         }
         let (claim, answered) = (source.next_claim(lane), tenure.answered.lock()[lane]);

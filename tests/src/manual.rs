@@ -1,0 +1,25 @@
+//! The manual's code, compiled and run as doc tests. `jobs.md` is the documentation of `#[job]`.
+
+macro_rules! pages {
+    ($($page:ident: $file:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../docs/", $file))]
+        mod $page {}
+    )*};
+}
+
+pages! {
+    dashboard: "dashboard.md",
+    deployment: "deployment.md",
+    encryption: "encryption.md",
+    flow_control: "flow-control.md",
+    flows: "flows.md",
+    guarantees: "guarantees.md",
+    harness: "harness.md",
+    middleware: "middleware.md",
+    monitoring: "monitoring.md",
+    redis: "redis.md",
+    schedules: "schedules.md",
+    steps: "steps.md",
+    transactions: "transactions.md",
+    workers: "workers.md",
+}
