@@ -35,10 +35,13 @@ async fn publish(alt: String, sizes: Vec<Image>) -> String {
 }
 
 #[job]
-async fn remove_upload(original: Option<Image>) {
-    if let Some(original) = original {
-        println!("removed {}", original.path);
-    }
+async fn remove_upload(original: Image) {
+    println!("removed {}", original.path);
+}
+
+#[job]
+async fn tell_the_uploader(tag: Option<String>) {
+    println!("{}", if tag.is_some() { "Your image is up" } else { "Your image has failed" });
 }
 
 #[tokio::main]
@@ -49,7 +52,9 @@ async fn main() -> anyhow::Result<()> {
     let original = flow.add(fetch("https://example.com/heron.jpg".into()));
     let sizes = [320, 800, 2400].map(|width| flow.add(resize::with(original, width)));
     let tag = flow.add(publish::with("A heron".to_string(), sizes));
-    flow.add(remove_upload::with(original.optional()).after(tag).regardless());
+    // Only after a success, since a retry would need the upload.
+    flow.add(remove_upload::with(original).after(tag));
+    flow.add(tell_the_uploader::with(tag.optional()).regardless());
     let run = flow.enqueue().await?;
 
     let worker = tokio::spawn(jobs::Worker::new(client).run());

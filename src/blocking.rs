@@ -54,6 +54,11 @@ impl Client {
         Connect::new(url).connect_blocking()
     }
 
+    /// Like [`connect_env`](crate::connect_env).
+    pub fn connect_env() -> Result<Self> {
+        Connect::from_env().connect_blocking()
+    }
+
     /// Like [`Call::enqueue`].
     pub fn enqueue<J: Job>(&self, call: Call<J>) -> Result<Handle<J>> {
         self.block_on(call.enqueue())

@@ -123,6 +123,9 @@ impl<J> Handle<J> {
                 "its queue has been resharded, and its key has left this shard: enqueue it afresh",
             ),
             Ok(Acted::Unknown) => no_record(),
+            Ok(Acted::Refused(State::Scheduled)) if action == Action::Retry => {
+                Error::new(ErrorKind::WrongState, "it is scheduled: `run_now` makes it due")
+            }
             Ok(Acted::Refused(state)) => {
                 Error::new(ErrorKind::WrongState, format!("it is {state}"))
             }
@@ -182,8 +185,8 @@ pub(crate) fn check_name<J: Job>(stored: &str) -> Result {
 }
 
 pub(crate) fn no_record() -> Error {
-    let message =
-        "there is no record of it; a success leaves one only for as long as the job's `keep` says";
+    let message = "there is no record of it; a success leaves one only for as long as the job's `keep` says, \
+        and a job that is on its way from a transaction or another job has none yet";
     Error::new(ErrorKind::NotFound, message)
 }
 

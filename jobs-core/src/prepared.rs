@@ -12,7 +12,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// The job's id, unless it turns out to be a duplicate.
+    /// The job's id, unless it turns out to be a duplicate, or its key changes shards before it is sent.
     pub fn id(&self) -> JobId {
         self.id.clone()
     }
@@ -34,7 +34,11 @@ impl<J: Job> Call<J> {
     /// The job is then stored if that transaction runs, even in a queue that is at its maximum length.
     pub async fn prepare(self) -> Result<Prepared> {
         let Addressed { client, partition, job, .. } = self.into_draft()?.address()?;
-        let partition = client.route_afresh(&partition, &job).await;
+        // No shard can turn it back, and later jobs of its key could overtake one that is forwarded.
+        if job.binding().is_some() {
+            client.layout(&partition).await?;
+        }
+        let partition = client.route_loosely(&partition, &job).0;
         let args = client.store().enqueue_command(&partition, &job).await.ok_or_else(|| {
             let why = "the store is not Redis, so it has no transaction to join";
             Error::new(ErrorKind::Invalid, format!("cannot prepare `{}`: {why}", J::NAME))

@@ -1,6 +1,7 @@
 -- Gives a job a signal, and makes it due if it is waiting for that one.
 --
 -- request  id, name, value
+--          replace  whether a dead job takes this in place of the value that it has
 -- reply    'done', 'unknown', {refused = state}, 'full', or {taken = the value that it has}
 --
 -- Sent twice, the second finds the same value there.
@@ -10,7 +11,11 @@ if call('HEXISTS', key.bodies, request.id) == 0 then
 end
 local job = fetch(request.id)
 local value = find_entry(job, request.name)
-if value then
+if value and value ~= request.value and request.replace and job.state == 'dead' then
+  write_entry(job, request.name, request.value, value)
+  call('HSET', key.endings, job.id, pack_record(job))
+  return cmsgpack.pack('done')
+elseif value then
   return cmsgpack.pack(value == request.value and 'done' or { taken = value })
 elseif job.state then
   return cmsgpack.pack({ refused = job.state })

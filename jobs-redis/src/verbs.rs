@@ -8,7 +8,7 @@ use crate::subscription::News;
 use async_trait::async_trait;
 use jobs_core::store::{
     Admission, Checked, Checkpoint, Exchange, Exchanged, Listener, NewJob, Partition, Post, Posted,
-    Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult, Submission,
+    Pulse, Renewal, Schedules, Sighting, Signal, Signalled, Stage, Store, StoreResult, Submission,
     Subscription, Sweep, Swept, Uid,
 };
 use redis::Value;
@@ -132,15 +132,9 @@ impl Store for RedisStore {
         self.run(&self.0.scripts.checkpoint, partition, &request::checkpoint(request)).await
     }
 
-    async fn signal(
-        &self,
-        partition: &Partition,
-        id: Uid,
-        name: &str,
-        value: &[u8],
-    ) -> StoreResult<Signalled> {
-        let (script, request) =
-            (&self.0.scripts.signal, table! { id: &id, name: name, value: value });
+    async fn signal(&self, partition: &Partition, signal: &Signal<'_>) -> StoreResult<Signalled> {
+        let (script, &Signal { id, name, value, replace }) = (&self.0.scripts.signal, signal);
+        let request = table! { id: &id, name: name, value: value, replace: replace };
         unpack(
             self.invoke_durably(script, self.invocation(script, partition, None, &request)).await?,
         )

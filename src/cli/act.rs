@@ -4,7 +4,7 @@ use super::Outcome;
 use super::args::ActArgs;
 use super::output::{complain, print, print_json, progress};
 use super::values::Id;
-use crate::{JobId, State};
+use crate::{FlowId, JobId, State};
 use jobs_core::ops::{Ops, Verb, counted, grouped};
 use std::io::{self, IsTerminal};
 
@@ -95,6 +95,7 @@ async fn by_id(ops: &Ops, verb: Verb, ids: Vec<Id>, json: bool) -> Outcome {
             Id::Flow(id) if verb == Verb::Cancel => {
                 (id.to_string(), ops.client().flow(id).cancel().await.map_err(Into::into))
             }
+            Id::Flow(id) if verb == Verb::Retry => (id.to_string(), resume(ops, id).await),
             Id::Flow(id) => (
                 id.to_string(),
                 Err(format!("{id} is a flow: `show` lists its jobs, to {} those", verb.present())
@@ -120,4 +121,11 @@ async fn by_id(ops: &Ops, verb: Verb, ids: Vec<Id>, json: bool) -> Outcome {
         Ok(())
     };
     outcome.and(printed)
+}
+
+async fn resume(ops: &Ops, id: FlowId) -> Outcome {
+    match ops.client().flow(id.clone()).retry().await? {
+        0 => Err(format!("cannot retry flow {id}: none of its jobs is dead").into()),
+        _ => Ok(()),
+    }
 }

@@ -1,9 +1,9 @@
 //! `enqueue`: one job, or a file of them.
 
 use super::args::{EnqueueArgs, Globals};
-use super::output::{print, print_json, progress};
+use super::output::{complain, print, print_json, progress};
 use super::{Outcome, connect_shared, json_lines, values};
-use jobs_core::ops::Calls;
+use jobs_core::ops::{Calls, counted};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::time::{Duration, SystemTime};
@@ -72,13 +72,18 @@ pub(super) async fn run(globals: &Globals, args: EnqueueArgs) -> Outcome {
         None => error,
     })?;
     let (client, mut ids) = (connect_shared(globals).await?, Vec::new());
-    let bar = progress("enqueued", Some(count));
+    let (bar, mut duplicates) = (progress("enqueued", Some(count)), 0);
     let sent = calls.send(&client, |stored| {
-        ids.extend(stored.iter().map(ToString::to_string));
+        ids.extend(stored.iter().map(|job| job.id().to_string()));
+        duplicates += stored.iter().filter(|job| job.is_duplicate()).count() as u64;
         bar.set_position(ids.len() as u64);
     });
     let sent = sent.await;
     drop(bar);
+    if duplicates > 0 {
+        let found = counted(duplicates, "job");
+        complain("note", &format!("{found} had been enqueued already, and kept the first id"));
+    }
     let printed = match (globals.json, &ids[..]) {
         (_, []) if sent.is_err() || !globals.json => Ok(()),
         (true, [id]) if args.from.is_none() => print_json(&serde_json::json!({ "id": id })),

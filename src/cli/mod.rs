@@ -73,7 +73,7 @@ async fn without_jobs(globals: &Globals, command: Command) -> Outcome {
         Command::Delete(args) => act::run(&ops().await?, Verb::Delete, args, json).await,
         Command::Pause { queue } => queue::pause(&ops().await?, &queue, true, json).await,
         Command::Resume { queue } => queue::pause(&ops().await?, &queue, false, json).await,
-        Command::Queue(args) => queue::run(ops().await?.client(), args, json).await,
+        Command::Queue(args) => queue::run(&ops().await?, args, json).await,
         Command::Errors(scope) => tables::errors(&ops().await?, scope, json).await,
         Command::Workers(scope) => tables::workers(&ops().await?, scope, json).await,
         Command::Schedules(scope) => tables::schedules(&ops().await?, scope, json).await,

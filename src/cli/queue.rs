@@ -3,12 +3,34 @@
 use super::Outcome;
 use super::args::QueueArgs;
 use super::output::{complain, print, print_json};
-use crate::{Client, ErrorKind};
+use crate::{ErrorKind, Queue};
 use jobs_core::internal::format_duration;
-use jobs_core::ops::Ops;
+use jobs_core::ops::{Ops, counted};
+use std::time::Duration;
 
-pub(super) async fn run(client: &Client, args: QueueArgs, json: bool) -> Outcome {
-    let queue = client.queue(args.name.trim())?;
+/// A queue can be set up before its first job, but an unknown name is more likely a slip.
+async fn find(ops: &Ops, name: &str, may_be_new: bool) -> Outcome<Queue> {
+    let queue = ops.client().queue(name)?;
+    match ops.expect_queue(name).await {
+        Err(error) if may_be_new && error.kind() == ErrorKind::NotFound => {
+            complain("warning", &error.to_string())
+        }
+        known => known?,
+    }
+    Ok(queue)
+}
+
+/// Months and years would be ragged.
+fn age(age: Duration) -> String {
+    match age.as_secs() {
+        seconds if seconds > 0 && seconds % 86_400 == 0 => counted(seconds / 86_400, "day"),
+        _ => format_duration(age).to_string(),
+    }
+}
+
+pub(super) async fn run(ops: &Ops, args: QueueArgs, json: bool) -> Outcome {
+    let queue =
+        find(ops, args.name.trim(), args.shards.is_some() || args.max_len.is_some()).await?;
     if let Some(shards) = args.shards {
         queue.set_shards(shards).await?;
     }
@@ -33,24 +55,17 @@ pub(super) async fn run(client: &Client, args: QueueArgs, json: bool) -> Outcome
         ("shards", shards.to_string()),
         ("paused", if settings.is_paused() { "yes" } else { "no" }.into()),
         ("max-len", settings.max_len().map_or("none".into(), |most| most.to_string())),
-        ("dead jobs kept", format!("{dead}{each}, for {}", format_duration(dead_age))),
+        ("dead jobs kept", format!("{dead}{each}, for {}", age(dead_age))),
         (
             "finished jobs kept",
-            format!("{finished}{each}, cancelled ones for {}", format_duration(cancelled_age)),
+            format!("{finished}{each}, cancelled ones for {}", age(cancelled_age)),
         ),
     ];
     rows.iter().try_for_each(|(name, value)| print(format_args!("{name:18}  {value}")))
 }
 
 pub(super) async fn pause(ops: &Ops, name: &str, paused: bool, json: bool) -> Outcome {
-    let (name, queue) = (name.trim(), ops.client().queue(name.trim())?);
-    match ops.expect_queue(name).await {
-        // A queue can be paused before its first job, but this is more likely a slip.
-        Err(error) if paused && error.kind() == ErrorKind::NotFound => {
-            complain("warning", &error.to_string())
-        }
-        known => known?,
-    }
+    let (name, queue) = (name.trim(), find(ops, name.trim(), paused).await?);
     if paused {
         queue.pause().await?
     } else {

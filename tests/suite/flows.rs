@@ -177,9 +177,8 @@ async fn a_failure_cancels_dependants_and_a_retry_resumes(app: App) {
     assert_has(run.handle(second).retry().await.unwrap_err(), "retrying that one resumes this");
 
     app.log.let_through(1);
-    for dead in app.client.flow(run.id()).dead().await.unwrap() {
-        dead.retry().await.unwrap();
-    }
+    assert_eq!(run.dead().await.unwrap()[0].id(), run.handle(first).id());
+    assert_eq!(app.client.flow(run.id()).retry().await.unwrap(), 1);
     assert_eq!(run.handle(third).wait().await.unwrap(), 49);
     assert_eq!(
         (run.wait().await.unwrap().succeeded, app.log.lines()),

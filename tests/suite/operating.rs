@@ -263,3 +263,26 @@ fn a_shell_completes_commands_and_flags() {
         .unwrap();
     assert_eq!(text(&output).0, "--dry-run\n");
 }
+
+#[tokio::test]
+async fn enqueue_tells_of_a_duplicate() {
+    let site = Site::new().await;
+    let enqueue = || text(&command(WORKER, &site.server.url(), "enqueue lone").output().unwrap());
+    let (first, second) = (enqueue(), enqueue());
+    assert_eq!((first.0, &*first.1), (second.0, ""));
+    assert_has(second.1, "1 job had been enqueued already");
+}
+
+#[tokio::test]
+async fn retry_takes_a_flow() {
+    let (site, mut flow) = (Site::new().await, jobs::Flow::new());
+    flow.add(rig::contracts::pass("a".into(), Some(site.gate("a"))).retries(0));
+    let (flow, worker) = (flow.enqueue().await.unwrap(), site.worker(""));
+    site.open("a", "fail");
+    flow.wait().await.unwrap_err();
+    drop(worker);
+    site.client.queue("default").unwrap().pause().await.unwrap();
+    let retry = || run(&site, &format!("retry {}", flow.id()));
+    assert_eq!((retry().0, site.stats().await.ready), (0, 1));
+    assert_has(retry().2, "none of its jobs is dead");
+}

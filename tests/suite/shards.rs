@@ -246,4 +246,8 @@ async fn the_command_line_shows_and_sets_a_queue() {
     let refused = command(WORKER, &site.server.url(), "queue default --shards 0").output().unwrap();
     assert!(!refused.status.success());
     assert_has(text(&refused).1, "from 1 to 256");
+    assert_has(site.run(WORKER, "queue default"), "for 180 days");
+    let misspelt = command(WORKER, &site.server.url(), "queue defualt").output().unwrap();
+    assert_eq!(misspelt.status.code(), Some(3));
+    assert_has(text(&misspelt).1, "did you mean `default`");
 }

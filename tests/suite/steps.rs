@@ -13,6 +13,7 @@ on_every_store!(App:
     a_wait_lets_the_steps_beside_it_end,
     a_cursor_resumes_after_a_deploy,
     misuse_is_named_and_not_retried,
+    only_the_signal_that_killed_a_job_can_be_replaced,
     a_step_that_was_cut_short_is_not_saved,
     a_long_journal_is_read_in_pages_and_removed,
 );
@@ -258,4 +259,21 @@ async fn a_step_that_was_cut_short_is_not_saved(app: App) {
     app.log.let_through(1);
     job.retry().await.unwrap();
     assert!(job.wait().await.unwrap());
+}
+
+#[job]
+async fn twice_approved(ctx: &Context) -> anyhow::Result<[Option<bool>; 2]> {
+    Ok([ctx.signal("first", HOUR).await?, ctx.signal("second", HOUR).await?])
+}
+
+async fn only_the_signal_that_killed_a_job_can_be_replaced(app: App) {
+    let (job, _worker) = (twice_approved().enqueue().await.unwrap(), app.work());
+    job.signal("first", true).await.unwrap();
+    job.signal("second", "yes").await.unwrap();
+    assert_has(job.wait().await.unwrap_err(), "Send another, and then retry");
+    assert_has(job.signal("first", false).await.unwrap_err(), "another value");
+    job.signal("second", false).await.unwrap();
+    job.retry().await.unwrap();
+    assert_eq!(job.wait().await.unwrap(), [Some(true), Some(false)]);
+    assert_has(job.signal("second", true).await.unwrap_err(), "another value");
 }

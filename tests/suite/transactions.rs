@@ -200,3 +200,18 @@ async fn a_backlog_in_the_outbox_is_still_debounced_and_expires() {
     let stats = shop.site.client.queue("books").unwrap().stats().await.unwrap();
     assert_eq!((stats.scheduled, stats.ready + stats.waiting), (1, 0));
 }
+
+#[tokio::test]
+async fn a_prepared_job_goes_to_the_shard_that_has_its_key_now() {
+    let site = Site::new().await;
+    drop(booked(0, 0).prepare().await.unwrap());
+    site.run(WORKER, "queue books --shards 4");
+    let mut prepared = Vec::new();
+    for account in 0..8 {
+        prepared.push(booked(account, 1).prepare().await.unwrap());
+    }
+    for job in prepared {
+        redis::cmd("EVAL").arg(job.args()).exec(&mut site.server.connection()).unwrap();
+        assert_eq!(site.client.job(job.id()).status().await.unwrap(), State::Ready);
+    }
+}

@@ -73,7 +73,7 @@ impl<'de> Deserialize<'de> for FlowId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FlowStatus {
-    /// `Running` until every job has ended. Then `Succeeded` if all did, `Dead` if any is and the flow
+    /// `Running` until every job has ended, callbacks too. Then `Succeeded` if all did, `Dead` if any is and the flow
     /// was not cancelled, and otherwise `Cancelled`. `Unknown` if there is no record.
     pub state: State,
     /// All its jobs.
@@ -182,6 +182,16 @@ impl FlowHandle {
     /// Its dead jobs, in the order that they were added. Retrying them resumes the flow.
     pub async fn dead(&self) -> Result<Vec<Handle>> {
         self.dead_jobs(usize::MAX).await
+    }
+
+    /// Retries all its [dead](Self::dead) jobs, and returns how many those were. After an error it can be
+    /// called again.
+    pub async fn retry(&self) -> Result<usize> {
+        let dead = self.dead().await?;
+        for some in dead.chunks(100) {
+            futures_util::future::try_join_all(some.iter().map(Handle::retry)).await?;
+        }
+        Ok(dead.len())
     }
 
     /// Cancels every job that has not ended, except those that run regardless. It cannot be resumed.

@@ -2,9 +2,10 @@
 
 use super::mail::{Message, ToFlow};
 use super::shard::{Place, Shard};
+use crate::State;
 use crate::store::{
     BATCH_BYTES, BATCH_JOBS, Checked, Checkpoint, Errand, JOURNAL_ENTRIES, LOG_BYTES,
-    SHORT_JOURNAL, Signalled, Uid,
+    SHORT_JOURNAL, Signal, Signalled, Uid,
 };
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -107,10 +108,14 @@ impl Shard {
         checked
     }
 
-    pub(super) fn signal(&mut self, id: Uid, name: &str, value: &[u8]) -> Signalled {
+    pub(super) fn signal(
+        &mut self,
+        &Signal { id, name, value, replace }: &Signal<'_>,
+    ) -> Signalled {
         let Some(job) = self.jobs.get(&id) else { return Signalled::Unknown };
         match (self.find_entry(id, name), &job.place) {
             (Some(stored), _) if stored == value => return Signalled::Done,
+            (Some(_), Place::Ended { state: State::Dead, .. }) if replace => {}
             (Some(stored), _) => return Signalled::Taken(stored.clone().into()),
             (None, Place::Ended { state, .. }) => return Signalled::Refused(*state),
             (None, _) => {}

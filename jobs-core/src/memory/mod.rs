@@ -24,7 +24,7 @@ mod watch;
 
 use crate::store::{
     Admission, Checked, Checkpoint, Exchange, Exchanged, Listener, Millis, Partition, Post, Posted,
-    Pulse, Renewal, Schedules, Sighting, Signalled, Stage, Store, StoreResult, Submission,
+    Pulse, Renewal, Schedules, Sighting, Signal, Signalled, Stage, Store, StoreResult, Submission,
     Subscription, Sweep, Swept, Uid,
 };
 use crate::{JobId, JobInfo};
@@ -198,14 +198,8 @@ impl Store for MemoryStore {
         self.with(partition, |shard| shard.checkpoint(request))
     }
 
-    async fn signal(
-        &self,
-        partition: &Partition,
-        id: Uid,
-        name: &str,
-        value: &[u8],
-    ) -> StoreResult<Signalled> {
-        self.with(partition, |shard| shard.signal(id, name, value))
+    async fn signal(&self, partition: &Partition, signal: &Signal<'_>) -> StoreResult<Signalled> {
+        self.with(partition, |shard| shard.signal(signal))
     }
 
     async fn watch(

@@ -6,7 +6,7 @@ use crate::codec::{Arguments, REDACTED};
 use crate::registry::Registry;
 use crate::store::BATCH_JOBS;
 use crate::text::{Printable, suggest};
-use crate::{Client, Error, ErrorKind, JobId, Result};
+use crate::{Client, Error, ErrorKind, Handle, Result};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -69,8 +69,8 @@ impl Calls {
         (declaration.draft)(&arguments)
     }
 
-    /// Sends them in order. `stored` hears the id of each, a chunk at a time.
-    pub async fn send(self, client: &Client, mut stored: impl FnMut(Vec<JobId>)) -> Result {
+    /// Sends them in order. `stored` hears of each, a chunk at a time.
+    pub async fn send(self, client: &Client, mut stored: impl FnMut(Vec<Handle>)) -> Result {
         let address = |(line, draft): (_, Draft)| {
             let spec = draft.spec;
             draft
@@ -96,7 +96,7 @@ impl Calls {
                     ))
                 }),
             };
-            stored(handles?.iter().map(crate::Handle::id).collect());
+            stored(handles?);
         }
         Ok(())
     }

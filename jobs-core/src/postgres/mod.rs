@@ -21,7 +21,10 @@ fn failed(error: sqlx::Error) -> Error {
         Some(_) => (ErrorKind::Refused, ""),
         None => (ErrorKind::Unavailable, ""),
     };
-    Error::new(kind, format!("PostgreSQL failed: {error}{cure}"))
+    // Its own text would add a line number from the server's source.
+    let cause =
+        error.as_database_error().map_or_else(|| error.to_string(), |it| it.message().into());
+    Error::new(kind, format!("PostgreSQL failed: {cause}{cure}"))
 }
 
 /// Runs [`MIGRATION`]. Any number of programs may do so at once, at every start.

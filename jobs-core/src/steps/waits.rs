@@ -4,11 +4,14 @@ use super::journal::Turn;
 use super::{IN_STEP, Kind, mistake};
 use crate::call::Start;
 use crate::codec::Envelope;
-use crate::store::{Due, Errand, JOURNAL_ENTRIES, Millis, Signalled, millis};
+use crate::store::{Due, Errand, JOURNAL_ENTRIES, Millis, Signal, Signalled, millis};
 use crate::text::Printable;
 use crate::{Context, Error, ErrorKind, Handle, Result, codec};
 use serde::{Serialize, de::DeserializeOwned};
 use std::time::{Duration, SystemTime};
+
+/// A sender knows by these words in its last error that a signal has killed a job.
+const MISFIT: &str = "the signal is of another type";
 
 impl Context {
     /// Waits for `delay`, without holding a worker.
@@ -50,7 +53,8 @@ impl Context {
     /// Waits for what [`Handle::signal`] sends under `name`, before or after the wait begins, and
     /// returns `None` if it has not come within `timeout`. Later runs get the same answer.
     ///
-    /// It waits as [`sleep`](Self::sleep) does. If the value is not a `T`, the job ends dead.
+    /// It waits as [`sleep`](Self::sleep) does. If the value is not a `T`, the job ends dead, and
+    /// takes another value for its retry.
     ///
     /// ```standalone_crate
     /// #[jobs::job]
@@ -92,8 +96,8 @@ impl Context {
         let decoded = (!value.is_empty())
             .then(|| codec::decode_stored(self.client().keys(), &value, codec::decode))
             .transpose();
-        decoded
-            .map_err(|cause| mistake(name, format_args!("the signal is of another type: {cause}")))
+        let cure = "Send another, and then retry the job";
+        decoded.map_err(|cause| mistake(name, format_args!("{MISFIT}: {cause}. {cure}")))
     }
 
     fn begin_wait<'a>(&'a self, name: &'a str) -> Result<Turn<'a>> {
@@ -135,7 +139,8 @@ impl<J> Handle<J> {
     /// Sends the job a value for [`Context::signal`], and wakes it if it is waiting for that.
     ///
     /// A job takes one value under each name. Sending the same again is no error; another value is, and
-    /// so is one that comes after the job has given up waiting.
+    /// so is one that comes after the job has given up waiting. Only a job that has died of a
+    /// value's type takes another.
     pub async fn signal(&self, name: impl AsRef<str>, value: impl Serialize) -> Result {
         let (name, id, mut bytes) = (name.as_ref(), self.id(), Vec::new());
         let encoded = jobs_syntax::name(name)
@@ -152,12 +157,10 @@ impl<J> Handle<J> {
                 None => bytes.clone(),
             };
             self.client().check_size("value", stored.len())?;
-            let why = match self
-                .client()
-                .store()
-                .signal(&id.partition, id.uid, &Kind::Signal.entry(name), &stored)
-                .await?
-            {
+            let (entry, misfit) = (Kind::Signal.entry(name), mistake(name, MISFIT).to_string());
+            let replace = job.errors.last().is_some_and(|last| last.message.contains(&misfit));
+            let signal = Signal { id: id.uid, name: &entry, value: &stored, replace };
+            let why = match self.client().store().signal(&id.partition, &signal).await? {
                 Signalled::Done => return Ok(()),
                 Signalled::Unknown => return Err(crate::handle::no_record()),
                 Signalled::Refused(state) => format!("it has ended, as {state}"),

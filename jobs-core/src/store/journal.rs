@@ -71,6 +71,18 @@ pub struct Checked {
     pub entries: Vec<(String, ByteBuf)>,
 }
 
+/// A value for a job's journal.
+pub struct Signal<'a> {
+    /// The job.
+    pub id: Uid,
+    /// The entry's name.
+    pub name: &'a str,
+    /// What the entry is to hold.
+    pub value: &'a [u8],
+    /// Whether a dead job takes it in place of the value that it has.
+    pub replace: bool,
+}
+
 /// What became of a signal.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -120,13 +120,7 @@ pub trait Store: Send + Sync + 'static {
     -> StoreResult<Checked>;
 
     /// Gives a job's journal an entry unless it has one, and wakes the job if it waits for that.
-    async fn signal(
-        &self,
-        partition: &Partition,
-        id: Uid,
-        name: &str,
-        value: &[u8],
-    ) -> StoreResult<Signalled>;
+    async fn signal(&self, partition: &Partition, signal: &Signal<'_>) -> StoreResult<Signalled>;
 
     /// Says how the first of these jobs and flows stand, as many as fit. The changes of those that
     /// have not ended are announced on `channel` until they do.

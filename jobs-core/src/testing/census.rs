@@ -43,7 +43,14 @@ impl Harness {
     pub fn assert_enqueued<J: Job>(&self, mut matches: impl FnMut(&J) -> bool) -> Handle<J> {
         match self.unfinished().find(|(_, args)| matches(args)) {
             Some((handle, _)) => handle,
-            None => self.fail(format_args!("no `{}` that matches is enqueued", J::NAME)),
+            None => {
+                let is_early = |(_, job): &(_, JobInfo)| is_a::<J>(job) && job.blocked;
+                let hint = match self.store.all_jobs().iter().any(is_early) {
+                    true => "; one in a flow cannot match until the results that it takes exist",
+                    false => "",
+                };
+                self.fail(format_args!("no `{}` that matches is enqueued{hint}", J::NAME))
+            }
         }
     }
 

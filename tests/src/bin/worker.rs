@@ -78,6 +78,9 @@ async fn versioned() {
 #[job(implements = contracts::nothing)]
 async fn nothing(_number: u64, _text: String) {}
 
+#[job(unique)]
+async fn lone() {}
+
 #[job(implements = contracts::chatty)]
 async fn chatty(text: String) -> Result<(), String> {
     tracing::info!(text, "about to fail");

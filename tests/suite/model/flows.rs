@@ -321,7 +321,8 @@ impl Model {
             }
             74..77 => {
                 let ((id, partition), value) = (job?, [self.rng.u8(..2)]);
-                both!(self, |store| store.signal(&partition, id, "go", &value));
+                let signal = Signal { id, name: "go", value: &value, replace: self.rng.bool() };
+                both!(self, |store| store.signal(&partition, &signal));
             }
             77..90 => {
                 let actions = [
