@@ -10,17 +10,7 @@
 //! A job that has been accepted runs at least once, or ends on record with the reason, whatever
 //! happens to workers or to the connection. [`main!`] makes a worker program with a command line.
 //!
-//! | feature | default | gives |
-//! |---|---|---|
-//! | `redis` | yes | the Redis store; `memory://` needs no feature |
-//! | `tls` | yes | `rediss://`, through rustls. It needs a C compiler |
-//! | `cli` | yes | [`main!`] and the `jobs` binary |
-//! | `log-capture` | with `cli` | `log_capture`, which keeps a job's log lines on its record |
-//! | `dashboard` | no | `dashboard` and `monitor`, the `dashboard` command and `worker --listen` |
-//! | `metrics` | with `dashboard` | figures for any recorder of the `metrics` crate |
-//! | `opentelemetry` | no | a job's span continues the trace that enqueued it |
-//! | `postgres` | no | `enqueue_tx`, for a job that commits with an sqlx transaction |
-
+#![doc = include_str!("../docs/builds.md")]
 #![warn(missing_docs)]
 
 pub mod blocking;

@@ -115,6 +115,7 @@ impl Client {
 
     /// For a job that is stored later, and whose id is given out now. The store is asked where a job that is
     /// bound belongs, but is not waited for long.
+    #[cfg(feature = "postgres")]
     pub(crate) async fn route_afresh(&self, queue: &Partition, job: &NewJob) -> Partition {
         if job.binding().is_some() && self.is_layout_due(queue) {
             tokio::time::timeout(Duration::from_millis(250), self.layout(queue)).await.ok();
