@@ -5,7 +5,7 @@ use tokio::{net::TcpListener, sync::oneshot};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().with_env_filter(env::var("RUST_LOG").unwrap_or("info".into())).init();
     let client = jobs::connect(env::var("REDIS_URL").unwrap_or("memory://".into())).await?;
     let db = Arc::new(Db::default());
     let worker = service::equip(Worker::new(client.clone()), db.clone(), Arc::new(LogMailer));

@@ -158,7 +158,10 @@ impl<'a> Ticker<'a> {
     async fn fire(&self, name: String, bytes: Vec<u8>, vigil: Vigil) {
         let read =
             |entry: Entry| Ok((entry.schedule.timing().map_err(|error| error.to_string())?, entry));
+        let put_off = || (Some((bytes.clone(), vigil.now + millis(LONGEST_SLEEP))), Vec::new());
         let (entry, jobs) = match Entry::decode(&bytes).and_then(read) {
+            // After a long outage, `serve` has yet to read from it which ticks were missed.
+            Ok((_, Entry { job: None, .. })) if self.declares(&name) => put_off(),
             Ok((_, Entry { job: None, .. })) => (None, Vec::new()),
             Ok((timing, entry)) => advance(entry, &timing, vigil),
             // Left as it is for a build that can read it, and out of the way of the others.
@@ -168,10 +171,17 @@ impl<'a> Ticker<'a> {
                     Printable(&name),
                     Printable(&cause)
                 );
-                (Some((bytes.clone(), vigil.now + millis(LONGEST_SLEEP))), Vec::new())
+                put_off()
             }
         };
         self.swap(ScheduleChange { name, expected: Some(bytes), entry }, &jobs).await;
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        let mut specs = self.shared.registry.handlers.iter().map(|handler| handler.spec);
+        specs.any(|it| {
+            it.name == name && it.schedule.is_some() && it.queue == self.partition.queue()
+        })
     }
 
     async fn read(&self, name: Option<&str>) -> Schedules {

@@ -181,8 +181,10 @@ async fn run_to_the_end(dump: Dump) {
         until!(opened.any(label).status().await.unwrap() != State::Unknown);
     }
     opened.ends_well().await.unwrap();
-    let unnamed = ["follow-up", "late member", "callback", "stored tick", "declared tick"];
-    until!(unnamed.iter().all(|line| log.lines().iter().any(|it| it == line)));
+    for line in ["follow-up", "late member", "callback", "stored tick", "declared tick"] {
+        until(&format!("`{line}` has run"), async || log.lines().into_iter().find(|it| it == line))
+            .await;
+    }
     let unfinished = |it: &jobs::QueueStats| it.ready + it.scheduled + it.waiting + it.running;
     until!(client.stats().await.unwrap().iter().all(|it| unfinished(it) + it.dead == 0));
     worker.stop().await;
