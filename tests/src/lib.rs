@@ -2,6 +2,7 @@
 
 mod cluster;
 pub mod contracts;
+mod frames;
 mod http;
 #[cfg(doctest)]
 mod manual;

@@ -1,5 +1,6 @@
 //! A loopback proxy that cuts, delays, swallows replies and goes silent.
 
+use crate::frames::Frames;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, sync::Arc, time::Duration};
@@ -26,12 +27,15 @@ pub enum Trap {
     DropRequest,
 }
 
+/// A trap, and the text that springs it.
+type Armed = (Vec<u8>, Trap);
+
 #[derive(Default)]
 struct Rules {
     refuse: bool,
     silent: bool,
     delay: Duration,
-    trap: Option<(Vec<u8>, Trap)>,
+    trap: Option<Armed>,
     sprung: usize,
     /// Cancelled to close all connections that are open.
     open: CancellationToken,
@@ -128,8 +132,8 @@ async fn accept(
 struct Link {
     rules: Arc<Mutex<Rules>>,
     audible: CancellationToken,
-    /// The trap that waits for the next reply.
-    swallow: Mutex<Option<(Vec<u8>, Trap)>>,
+    /// The trap that waits for a reply, and its number: other requests share the connection.
+    swallow: Mutex<Option<(usize, Armed)>>,
     cut_after: AtomicBool,
 }
 
@@ -154,12 +158,13 @@ impl Link {
         &self,
         mut from: OwnedReadHalf,
         mut to: OwnedWriteHalf,
-        passes: fn(&Self, &[u8]) -> bool,
+        passes: fn(&Self, usize, &[u8]) -> bool,
     ) -> io::Result<()> {
-        let mut buffer = vec![0; 1 << 18];
+        let (mut buffer, mut frames) = (vec![0; 1 << 18], Frames::default());
         loop {
             let length = from.read(&mut buffer).await?;
-            if length == 0 || !passes(self, &buffer[..length]) {
+            let ended = frames.take(&buffer[..length]);
+            if length == 0 || !ended.iter().all(|(number, frame)| passes(self, *number, frame)) {
                 return Ok(());
             }
             let delay = self.rules.lock().delay;
@@ -172,24 +177,23 @@ impl Link {
         }
     }
 
-    fn passes_request(&self, request: &[u8]) -> bool {
+    fn passes_request(&self, number: usize, request: &[u8]) -> bool {
         let mut rules = self.rules.lock();
         // The source of a script may contain any text, and is no request of the kind meant.
-        let meant =
-            |(text, _): &(Vec<u8>, Trap)| contains(request, text) && contains(request, b"EVALSHA");
+        let meant = |(text, _): &Armed| contains(request, text) && contains(request, b"EVALSHA");
         match rules.trap.as_ref().filter(|trap| meant(trap)) {
             Some((_, Trap::DropRequest)) => {
                 rules.sprung += 1;
                 return false;
             }
-            Some(_) => *self.swallow.lock() = rules.trap.take(),
+            Some(_) => *self.swallow.lock() = rules.trap.take().map(|trap| (number, trap)),
             None => {}
         }
         true
     }
 
-    fn passes_reply(&self, reply: &[u8]) -> bool {
-        let Some(trap) = self.swallow.lock().take() else { return true };
+    fn passes_reply(&self, number: usize, reply: &[u8]) -> bool {
+        let Some((_, trap)) = self.swallow.lock().take_if(|it| it.0 == number) else { return true };
         let mut rules = self.rules.lock();
         // The request has had no effect, and comes again.
         if reply.starts_with(b"-NOSCRIPT") || reply.ends_with(b"\nunusual\r\n") {
